@@ -1,0 +1,69 @@
+"""Facts in their two forms: tensors for the model, and the dicts of a record."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from .logic import LABELS, decisiveness, sentence_scores
+from .tokens import Pair, pad
+
+SIDES = ("premise", "hypothesis")
+
+
+class Facts(NamedTuple):
+    """A batch of facts.
+
+    `spans` (batch, facts, 2, 2) holds the character start and end of the premise phrase and of the hypothesis phrase,
+    with zeros for a missing phrase. `scores` (batch, facts, 3) follows `LABELS`.
+    """
+
+    spans: torch.Tensor
+    scores: torch.Tensor
+
+    @classmethod
+    def from_dicts(cls, rows: Sequence[Sequence[Mapping[str, Any]]]) -> "Facts":
+        def span(phrase: Mapping[str, Any] | None) -> tuple[int, int]:
+            return (phrase["start"], phrase["end"]) if phrase else (0, 0)
+
+        spans = [[[span(fact[side]) for side in SIDES] for fact in row] for row in rows]
+        scores = [[[float(fact["scores"][label]) for label in LABELS] for fact in row] for row in rows]
+        return cls(pad(spans), pad(scores))
+
+    def to_dicts(self, pairs: Sequence[Pair]) -> list[list[dict[str, Any]]]:
+        return [
+            [_as_dict(pair, *fact) for fact in zip(spans, scores, strict=True) if any(end for _, end in fact[0])]
+            for pair, spans, scores in zip(pairs, self.spans.tolist(), self.scores.tolist(), strict=True)
+        ]
+
+    @property
+    def sides(self) -> torch.Tensor:
+        return self.spans[..., 1] > 0
+
+    def sentence_scores(self) -> torch.Tensor:
+        return sentence_scores(self.scores, self.sides)
+
+    def decisiveness(self, label: torch.Tensor) -> torch.Tensor:
+        return decisiveness(self.scores, self.sides, label)
+
+
+def deciding_fact(record: Mapping[str, Any]) -> int | None:
+    """The index in `record["facts"]` of the fact that decides its label, or None if facts did not decide."""
+    if record["decided_by"] != "facts":
+        return None
+    label = torch.tensor([LABELS.index(record["label"])])
+    return int(Facts.from_dicts([record["facts"]]).decisiveness(label).argmax())
+
+
+def verdict(fact: Mapping[str, Any]) -> str:
+    """A fact's label as people should read it. With one phrase, "contradiction" only withholds support."""
+    is_aligned = all(fact[side] for side in SIDES)
+    return "unmatched" if fact["label"] == "contradiction" and not is_aligned else str(fact["label"])
+
+
+def _as_dict(pair: Pair, spans: list[list[int]], scores: list[float]) -> dict[str, Any]:
+    phrases = {
+        side: {"text": text[start:end], "start": start, "end": end} if end else None
+        for side, text, (start, end) in zip(SIDES, pair, spans, strict=True)
+    }
+    return {**phrases, "label": LABELS[scores.index(max(scores))], "scores": dict(zip(LABELS, scores, strict=True))}
