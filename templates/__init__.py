@@ -1,0 +1,1 @@
+"""Explanation templates: the miner and the bank."""
