@@ -1,0 +1,1 @@
+"""The parts that MemT5 adds to T5."""

@@ -1,0 +1,34 @@
+"""Builds a MemT5 model from weights that come from several places."""
+
+from collections.abc import Mapping
+
+import torch
+from transformers.utils import logging
+
+from ..configuration_memt5 import MemT5Config
+from ..modeling_memt5 import MemT5ForConditionalGeneration
+from ..processing_memt5 import MAX_TARGET_TOKENS, MemT5Processor
+
+CROSS_ENCODER = "reasoner.cross_encoder."
+
+
+def assemble(
+    config: MemT5Config, weights: Mapping[str, torch.Tensor], processor: MemT5Processor
+) -> MemT5ForConditionalGeneration:
+    """Layers that `weights` lack are initialised, and weights that `config` has no place for are dropped."""
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # Both are intended, so transformers need not warn of them.
+    try:
+        model = MemT5ForConditionalGeneration.from_pretrained(
+            None, config=config, state_dict=dict(weights), ignore_mismatched_sizes=True, dtype=torch.float32
+        )
+    finally:
+        logging.set_verbosity(verbosity)
+    model.processor = processor
+    model.generation_config.update(
+        max_length=MAX_TARGET_TOKENS + 1,
+        suppress_tokens=[processor.tokenizer.unk_token_id],
+        begin_suppress_tokens=[config.eos_token_id],
+        _from_model_config=False,
+    )
+    return model

@@ -1,0 +1,1 @@
+"""What a checkpoint needs to live on the Hub: its code, its card and the upload."""
