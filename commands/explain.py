@@ -1,0 +1,74 @@
+"""Label and explain a pair, or every row of a file."""
+
+import json
+import logging
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from .options import DATA_HELP, add_model_options, add_read_options, load_pipeline, read_options
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("texts", nargs="*", metavar="TEXT", help="PREMISE HYPOTHESIS; or a question and its choices")
+    parser.add_argument("--input", metavar="FILE", help=f"{DATA_HELP}; - for JSON Lines on standard input")
+    parser.add_argument("--output", metavar="FILE", help="write JSON Lines here, not to standard output")
+    parser.add_argument("--json", action="store_true", help="print one pair's record as JSON")
+    parser.add_argument("--html", metavar="FILE", help="also write a self-contained page")
+    add_model_options(parser)
+    add_read_options(parser)
+
+
+def run(args: Namespace) -> int:
+    if bool(args.texts) == bool(args.input):
+        raise ValueError('give either a pair, as in: memt5 explain "A dog runs." "A dog sleeps.", or --input FILE')
+    files = [Path(name).resolve() for name in (args.input, args.output, args.html) if name]
+    if len(set(files)) < len(files):
+        raise ValueError("--input, --output and --html must be different files")
+
+    from ..view.page import Page
+    from ..view.terminal import record_text
+
+    explain = load_pipeline(args)
+    records = _explain_file(explain, args) if args.input else [explain(_row(args.texts, explain.processor.inputs))]
+    failed = 0
+    with ExitStack() as stack:
+        page = stack.enter_context(Page(args.html)) if args.html else None
+        output = stack.enter_context(open(args.output, "w", encoding="utf-8")) if args.output else sys.stdout
+        for record in records:
+            as_json = args.json or args.input or args.output
+            print(json.dumps(record, default=str) if as_json else record_text(record), file=output, flush=True)
+            if page:
+                page.add(record)
+            failed += "error" in record
+    if failed:
+        logger.error("%d of the rows could not be explained; each has an error in its place.", failed)
+    return int(bool(failed))
+
+
+def _row(texts: list[str], inputs: list[str]) -> dict[str, Any]:
+    if "choices" in inputs and len(texts) > 2:
+        return {"question": texts[0], "choices": texts[1:]}
+    if "choices" in inputs or len(texts) != len(inputs):
+        raise ValueError(f"this model takes {' and '.join(inputs)}, each in quotes; found {len(texts)} text(s)")
+    return dict(zip(inputs, texts, strict=True))
+
+
+def _explain_file(explain: Any, args: Namespace) -> Iterable[dict[str, Any]]:
+    from tqdm.auto import tqdm
+
+    from ..data.options import ReadOptions
+    from ..data.reader import Reader
+    from ..data.results import explain_rows
+
+    inputs, config = tuple(explain.processor.inputs), explain.model.config
+    reader = Reader(args.input, ReadOptions(**read_options(args)), "test", inputs, config, labelled=False)
+    # A bar would tangle with records that go to the same terminal.
+    hidden = not args.output and os.isatty(1)
+    return tqdm(explain_rows(explain, reader), desc="Explaining", unit="row", disable=hidden or None)

@@ -1,0 +1,1 @@
+"""Metrics, and the report that `memt5 evaluate` prints."""

@@ -1,0 +1,1 @@
+"""The trained weights that ship in the package, and the recipe that rebuilds them."""

@@ -1,0 +1,51 @@
+"""Rebuilds the starter: `python -m memt5.starter.recipe DATA_FOLDER RUN_FOLDER`. Repeat it to resume.
+
+DATA_FOLDER holds train.jsonl.gz, train_labels_only.jsonl.gz and validation.jsonl.gz (see docs/results.md).
+If test.jsonl.gz and test_phrases.jsonl.gz are there too, the packed weights are scored on them for the card.
+"""
+
+import argparse
+import logging
+from pathlib import Path
+
+from ..evaluation.report import evaluate
+from ..hub.facts import RUN_FILE, read_run, write_json
+from ..training.run import finetune
+from .cache import PACKAGE
+from .pack import pack
+
+CREDIT = (
+    "e-SNLI (Camburu et al. 2018, MIT), built on SNLI (Bowman et al. 2015, CC BY-SA 4.0). This is not the official "
+    "training split, nor a random sample of it, and it includes 7,340 pairs of the official dev split."
+)
+SETTINGS = {
+    "base": "google-t5/t5-small",
+    "encoder": "cross-encoder/nli-deberta-v3-xsmall",
+    "reasoner_rows": 110_000,
+    "lora_rank": 32,
+    "learning_rate": 2e-3,
+    "per_device_train_batch_size": 64,
+    "num_train_epochs": 2,
+    "eval_steps": 475,
+    "data_credit": CREDIT,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("run", type=Path)
+    args = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("memt5").setLevel(logging.INFO)
+    if not (args.run / RUN_FILE).exists():
+        train = [args.data / "train.jsonl.gz", args.data / "train_labels_only.jsonl.gz"]
+        finetune(train, args.run, args.data / "validation.jsonl.gz", overwrite=False, **SETTINGS)
+    pack(args.run, PACKAGE)
+    files = [args.data / f"{name}.jsonl.gz" for name in ("validation", "test", "test_phrases")]
+    results = [evaluate(file) for file in files if file.exists()]
+    write_json(PACKAGE / RUN_FILE, read_run(str(PACKAGE)) | {"results": results})
+
+
+if __name__ == "__main__":
+    main()

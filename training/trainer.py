@@ -1,0 +1,112 @@
+"""`Seq2SeqTrainer`, with repeatable length-grouped batches and LoRA checkpoints that load like any other."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import Seq2SeqTrainer, TrainerState
+
+from ..processing_memt5 import IGNORED
+from .lora import ADAPTER_FILE, has_lora, merge_adapter, trainable_weights
+from .settings import total_batch_size
+
+logger = logging.getLogger(__name__)
+
+
+class LengthGroupedOrder(torch.utils.data.Sampler[int]):
+    """Orders examples so that each update's are of like length.
+
+    The order depends only on the seed, the epoch and the total batch size. So a resumed run, and a run on another
+    number of processes, makes the same updates. The last batch is filled up with repeats.
+    """
+
+    def __init__(self, lengths: np.ndarray, batch_size: int, seed: int) -> None:
+        self.lengths, self.batch_size, self.seed, self.epoch = lengths, batch_size, seed, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.lengths) / self.batch_size) * self.batch_size
+
+    def __iter__(self) -> Iterator[int]:
+        random = np.random.default_rng([self.seed, self.epoch])
+        order = np.resize(random.permutation(len(self.lengths)), len(self))
+        for start in range(0, len(order), 50 * self.batch_size):
+            pool = order[start : start + 50 * self.batch_size]
+            pool[:] = pool[np.argsort(self.lengths[pool], kind="stable")]
+        return map(int, random.permutation(order.reshape(-1, self.batch_size)).flat)
+
+
+def _loss_per_token(rows: Any) -> dict[str, float]:
+    return {"loss": float(rows.predictions.sum() / rows.label_ids.sum()), "examples": len(rows.predictions)}
+
+
+class MemT5Trainer(Seq2SeqTrainer):
+    def __init__(self, *, train_dataset: Any, **kwargs: Any) -> None:
+        self.lengths = np.asarray(train_dataset.data.column("length"))
+        super().__init__(train_dataset=train_dataset, compute_metrics=_loss_per_token, **kwargs)
+
+    def resume_and_train(self, checkpoints: Sequence[Path]) -> None:
+        """Go on from the last of `checkpoints`, if any, unless training had ended there."""
+        if not checkpoints:
+            self.train()
+            return
+        state = TrainerState.load_from_json(str(checkpoints[-1] / "trainer_state.json"))
+        if state.stateful_callbacks["TrainerControl"]["args"]["should_training_stop"]:
+            self.state = state
+        else:
+            logger.info("Resuming from %s", checkpoints[-1])
+            self.train(resume_from_checkpoint=str(checkpoints[-1]))
+
+    def _get_train_sampler(self, *_: Any) -> LengthGroupedOrder:
+        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        return LengthGroupedOrder(self.lengths, total_batch_size(self.args), seed)
+
+    def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
+        loss = super().training_step(*args, **kwargs)
+        if not loss.isfinite():
+            raise self._diverged()
+        return loss
+
+    def _diverged(self) -> FloatingPointError:
+        return FloatingPointError(
+            f"training diverged near step {self.state.global_step}; the checkpoints in {self.args.output_dir} are from "
+            "before that. Try a lower --learning-rate"
+        )
+
+    def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
+        # Seq2SeqTrainer would count the rows that only pad the processes' last batches.
+        self.gather_function = self.accelerator.gather_for_metrics
+        return super().evaluation_loop(*args, **kwargs)
+
+    @torch.no_grad()
+    def prediction_step(self, model: Any, inputs: Any, *_: Any, **__: Any) -> tuple[None, torch.Tensor, torch.Tensor]:
+        """Each row's summed loss and token count. A mean of batch means would depend on how rows are batched."""
+        inputs = dict(self._prepare_inputs(inputs))
+        labels = inputs.pop("labels")
+        starts = self.model.prepare_decoder_input_ids_from_labels(labels)
+        logits = model(**inputs, decoder_input_ids=starts, use_cache=False).logits
+        losses = torch.nn.functional.cross_entropy(logits.float().flatten(0, 1), labels.flatten(), reduction="none")
+        return None, losses.view_as(labels).sum(1), (labels != IGNORED).sum(1)
+
+    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
+        if not self.args.should_save:
+            return
+        if not all(value.isfinite().all() for value in trainable_weights(self.model).values()):
+            raise self._diverged()
+        if not has_lora(self.model):
+            super()._save(output_dir, state_dict)
+            return
+        super()._save(output_dir, merge_adapter(self.model.state_dict()))
+        save_file(trainable_weights(self.model), Path(output_dir or self.args.output_dir) / ADAPTER_FILE)
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        """Load only what trains. The rest is in the model already."""
+        name = ADAPTER_FILE if has_lora(self.model) else "model.safetensors"
+        self.model.load_state_dict(load_file(Path(resume_from_checkpoint) / name), strict=False)
