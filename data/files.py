@@ -47,8 +47,7 @@ def read_json(path: str, options: ReadOptions) -> Iterator[Record]:
     with open_text(path, options.encoding, ("utf-8", "utf-8-sig", "utf-16")) as file:
         lines = filter(str.strip, file)
         head = list(islice(lines, 2))
-        named_as_lines = re.search(r"\.(jsonl|ndjson)(\.\w+)?$", path, re.IGNORECASE)
-        if named_as_lines or not head or (len(head) == 2 and isinstance(_json_record(head[0]), dict)):
+        if not _is_document(path, head):
             yield from map(_json_record, chain(head, lines))
             return
         try:
@@ -61,6 +60,13 @@ def read_json(path: str, options: ReadOptions) -> Iterator[Record]:
         ]
         document = tables[0] if len(tables) == 1 else [document]
     yield from map(_object, document if isinstance(document, list) else [document])
+
+
+def _is_document(path: str, head: list[str]) -> bool:
+    """People mix up .json and .jsonl, so the first two lines decide. Only if they are unclear does the name."""
+    if not head or (len(head) == 2 and isinstance(_json_record(head[0]), dict)):
+        return False
+    return bool(re.match(r"\s*\[\s*\{", "".join(head)) or re.search(r"\.json(\.\w+)?$", path, re.IGNORECASE))
 
 
 def _json_record(line: str) -> Record:

@@ -46,9 +46,7 @@ class Labels:
         for answer in answers:
             if answer.casefold() == name.casefold():
                 return answer
-        fix = (
-            f"--labels {','.join(answers)}, in the order of 0, 1, ..." if name.isdigit() else f"--labels '{name}=NAME'"
-        )
+        fix = f"--labels {','.join(answers)}, in the order of 0, 1, ..." if name.isdigit() else "--labels VALUE=NAME"
         raise ValueError(f"the label {name!r:.60} is none of {', '.join(answers)}; say what it means with {fix}")
 
     def choose(self, value: Any, choices: Sequence[str]) -> str | None:

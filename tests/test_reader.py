@@ -58,6 +58,7 @@ SAVED = {
     "lines.jsonl": "\r\n\r\n".join(map(json.dumps, DICTS)).encode("utf-8-sig"),
     "lines.json": "\n".join(map(json.dumps, DICTS)).encode(),
     "list.json": json.dumps(DICTS, indent=1).encode(),
+    "list.jsonl": json.dumps(DICTS).encode(),
     "wrapped.json": json.dumps({"version": 1, "data": DICTS}).encode(),
 }
 
