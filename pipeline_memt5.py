@@ -96,11 +96,11 @@ class MemT5Pipeline(Pipeline):
         return f"Call the pipeline as explain({{{example}}}), or with a list of such dicts."
 
     def preprocess(self, row: Any) -> dict[str, Any]:
-        """Tokenise one row. Only its input columns are read, by their names in training or by their roles."""
+        """Tokenise one row. Only its input columns are read, by their roles or else by their names in training."""
         if not isinstance(row, Mapping):
             raise TypeError(f"expected a dict, found {row!r:.60}")
         trained = self.model.config.columns
-        names = [trained[role] if trained[role] in row else role for role in self.processor.inputs]
+        names = [trained[role] if role not in row and trained[role] in row else role for role in self.processor.inputs]
         if missing := [name for name in names if name not in row]:
             raise ValueError(f"there is no {' or '.join(missing)} among the keys {list(row)!r:.100}")
         texts = tuple(row[name] for name in names)

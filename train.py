@@ -14,7 +14,7 @@ if not __package__:
 
     import_checkout()
 
-from memt5.commands.options import DATA_HELP, add_read_options
+from memt5.commands.options import DATA_HELP, add_read_options, hide_loading_bars
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -55,6 +55,7 @@ def run(args: Namespace) -> int:
 
     from memt5.training.run import finetune
 
+    hide_loading_bars()
     folder = finetune(**options | _parse_trainer_arguments(args.trainer_arguments))
     if PartialState().is_main_process:
         print(folder)

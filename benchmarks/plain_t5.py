@@ -45,9 +45,7 @@ def train(rows: Dataset, inputs: Sequence[str], run: dict[str, Any], tokenizer: 
         pairs = []
         for *texts, label, explanations in zip(*(batch[c] for c in (*inputs, "label", "explanations")), strict=True):
             pairs += [*((prompt(texts, label), text) for text in explanations), (prompt(texts), label)]
-        encoded = tokenizer([source for source, _ in pairs], text_target=[target for _, target in pairs])
-        lengths = [len(a) + len(b) for a, b in zip(encoded["input_ids"], encoded["labels"], strict=True)]
-        return {**encoded, "length": lengths}
+        return dict(tokenizer([source for source, _ in pairs], text_target=[target for _, target in pairs]))
 
     given = {"max_steps": run["steps"], "per_device_train_batch_size": run["batch_size"], "eval_strategy": "no"}
     given |= {name: run[name] for name in ("learning_rate", "seed")} | {"save_strategy": "no"}
@@ -56,7 +54,9 @@ def train(rows: Dataset, inputs: Sequence[str], run: dict[str, Any], tokenizer: 
     model = T5ForConditionalGeneration.from_pretrained(BASE, dropout_rate=0.0, attn_implementation="eager")
     add_lora(model, run["lora_rank"])
     dataset = rows.map(examples, batched=True, remove_columns=rows.column_names, keep_in_memory=True)
-    MemT5Trainer(model=model, args=args, train_dataset=dataset, data_collator=DataCollatorForSeq2Seq(tokenizer)).train()
+    MemT5Trainer(
+        model=model, args=args, train_dataset=dataset, data_collator=DataCollatorForSeq2Seq(tokenizer, model)
+    ).train()
     return model.eval()
 
 

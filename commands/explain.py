@@ -36,7 +36,7 @@ def run(args: Namespace) -> int:
     from ..view.terminal import record_text
 
     explain = load_pipeline(args)
-    records = _explain_file(explain, args) if args.input else [explain(_row(args.texts, explain.processor.inputs))]
+    records = _explain_file(explain, args) if args.input else [_explain_texts(explain, args.texts)]
     failed = 0
     with ExitStack() as stack:
         page = stack.enter_context(Page(args.html)) if args.html else None
@@ -52,12 +52,15 @@ def run(args: Namespace) -> int:
     return int(bool(failed))
 
 
-def _row(texts: list[str], inputs: list[str]) -> dict[str, Any]:
-    if "choices" in inputs and len(texts) > 2:
-        return {"question": texts[0], "choices": texts[1:]}
-    if "choices" in inputs or len(texts) != len(inputs):
+def _explain_texts(explain: Any, texts: list[str]) -> Any:
+    inputs = explain.processor.inputs
+    is_choice = "choices" in inputs
+    if len(texts) < 3 if is_choice else len(texts) != len(inputs):
         raise ValueError(f"this model takes {' and '.join(inputs)}, each in quotes; found {len(texts)} text(s)")
-    return dict(zip(inputs, texts, strict=True))
+    record = explain(dict(zip(inputs, [texts[0], texts[1:]] if is_choice else texts, strict=True)), errors="record")
+    if "error" in record:
+        raise ValueError(record["error"])
+    return record
 
 
 def _explain_file(explain: Any, args: Namespace) -> Iterable[dict[str, Any]]:

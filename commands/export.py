@@ -15,7 +15,7 @@ def run(args: Namespace) -> int:
 
     from ..auto import load_model
     from ..hub.card import write_card
-    from ..hub.facts import RUN_FILE, read_run, write_json
+    from ..hub.provenance import RUN_FILE, read_run, write_json
 
     model = load_model(args.model)
     facts = read_run(model.name_or_path)

@@ -18,9 +18,17 @@ def add_model_options(parser: ArgumentParser) -> None:
     group.add_argument("--batch-size", type=int, metavar="N", help="the most rows in a batch (default: 64)")
 
 
+def hide_loading_bars() -> None:
+    """Loading and saving weights take a moment and need no bar. Downloads keep theirs."""
+    from transformers.utils import logging
+
+    logging.set_tqdm_hook(lambda factory, args, kwargs: factory(*args, **kwargs | {"disable": True}))
+
+
 def load_pipeline(args: Namespace) -> Any:
     from ..auto import pipeline
 
+    hide_loading_bars()
     names = ("revision", "device", "dtype", "batch_size")
     return pipeline(args.model, **{name: getattr(args, name) for name in names if getattr(args, name) is not None})
 

@@ -55,12 +55,6 @@ def deciding_fact(record: Mapping[str, Any]) -> int | None:
     return int(Facts.from_dicts([record["facts"]]).decisiveness(label).argmax())
 
 
-def verdict(fact: Mapping[str, Any]) -> str:
-    """A fact's label as people should read it. With one phrase, "contradiction" only withholds support."""
-    is_aligned = all(fact[side] for side in SIDES)
-    return "unmatched" if fact["label"] == "contradiction" and not is_aligned else str(fact["label"])
-
-
 def _as_dict(pair: Pair, spans: list[list[int]], scores: list[float]) -> dict[str, Any]:
     phrases = {
         side: {"text": text[start:end], "start": start, "end": end} if end else None

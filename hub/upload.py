@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from ..auto import pipeline
 from .card import CARD_FILE, EXAMPLE, LOCAL_MODEL, card_text
 from .code import flat_code
-from .facts import RUN_FILE, read_run
+from .provenance import RUN_FILE, read_run
 
 # Only what is named here leaves the machine: no optimizer state, logs or data.
 _PARTS = (

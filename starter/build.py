@@ -15,7 +15,7 @@ from transformers import AutoTokenizer
 
 from ..configuration_memt5 import MemT5Config
 from ..generator.assembly import CROSS_ENCODER, assemble
-from ..hub.facts import RUN_FILE
+from ..hub.provenance import RUN_FILE
 from ..processing_memt5 import MemT5Processor
 from ..training.lora import merge_adapter
 from .cache import MANIFEST, sha256

@@ -8,7 +8,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 
 from ..generator.assembly import CROSS_ENCODER
-from ..hub.facts import RUN_FILE, read_run, write_json
+from ..hub.provenance import RUN_FILE, read_run, write_json
 from ..training.lora import ADAPTER_FILE
 from .cache import MANIFEST, sha256
 

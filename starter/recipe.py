@@ -9,7 +9,7 @@ import logging
 from pathlib import Path
 
 from ..evaluation.report import evaluate
-from ..hub.facts import RUN_FILE, read_run, write_json
+from ..hub.provenance import RUN_FILE, read_run, write_json
 from ..training.run import finetune
 from .cache import PACKAGE
 from .pack import pack

@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 from tiny import PAIR, close, nli_rows
 
-import memt5
 from memt5.epr.facts import deciding_fact
 
-ROOT = Path(memt5.__file__).parent
+ROOT = Path(__file__).parents[1]
 
 
 def test_a_pair_is_readable_by_default_and_json_on_request(cli, checkpoint, explain):

@@ -6,6 +6,7 @@ from safetensors.torch import load_file
 from tiny import PAIR, choice_rows, close, nli_rows, sense_rows
 
 import memt5
+from memt5.data.pairs import was_seen
 from memt5.epr.tokens import WORD
 from memt5.training.examples import training_focus
 from memt5.training.lora import add_lora
@@ -186,3 +187,18 @@ def test_training_marks_the_fact_that_the_explanation_mentions():
     facts = [{"premise": None, "hypothesis": {"text": text}, "label": "neutral"} for text in ("a tall man", "at home")]
     assert training_focus(facts, [0.9, 0.6], "neutral", "He may not be home.") == 1
     assert training_focus(facts, [0.9, 0.6], "neutral", "We cannot know.") == 0
+
+
+def test_trainers_own_options_work(quick, tmp_path):
+    options = {"label_smoothing_factor": 0.1, "gradient_accumulation_steps": 2, "gradient_checkpointing": True}
+    schedule = {"max_steps": -1, "num_train_epochs": 2, "eval_strategy": "epoch"}
+    log = facts_of(memt5.finetune(nli_rows()[:36], tmp_path, **quick | options | schedule))["training"]["log"]
+    assert [entry["step"] for entry in log if "eval_loss" in entry] == [2, 4]
+
+
+def test_rows_that_were_all_seen_train_without_validation(quick, lora_run, tmp_path):
+    seen = [
+        row for row in nli_rows() if was_seen((row["premise"], row["hypothesis"]), weights_of(lora_run)["seen_pairs"])
+    ]
+    run = facts_of(memt5.finetune(seen, tmp_path, **quick | {"base": lora_run}))
+    assert run["results"] == [] and run["training"]["best_step"] == 4 and len(run["data"]) == 2

@@ -66,10 +66,14 @@ def test_each_reason_is_counted(choose):
     }
 
 
-@given(st.lists(st.integers(1, 99), min_size=1, max_size=200), st.integers(1, 9), st.integers(0, 99))
+@given(
+    st.lists(st.tuples(st.integers(1, 99), st.integers(1, 99)), min_size=1, max_size=200),
+    st.integers(1, 9),
+    st.integers(0, 99),
+)
 def test_an_epoch_holds_every_example_in_full_batches_of_like_length(lengths, size, seed):
     lengths = np.array(lengths)
     order = list(LengthGroupedOrder(lengths, size, seed))
     assert set(order) == set(range(len(lengths))) and len(order) - len(lengths) == -len(lengths) % size
     assert order == list(LengthGroupedOrder(lengths, size, seed))
-    assert (np.diff(lengths[order].reshape(-1, size)) >= 0).all()
+    assert (np.diff(lengths[order, 1].reshape(-1, size)) >= 0).all()

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import PAIR, nli_rows
 
-from memt5.epr.facts import verdict
+from memt5.epr.logic import LABELS
 from memt5.view.terminal import record_text
+from memt5.view.wording import verdict
 
 OWN_TAGS = {
     "html", "head", "meta", "title", "style", "body", "main", "div", "article", "h2", "h3", "mark", "sup", "small",
@@ -76,3 +77,13 @@ def test_a_files_page_is_self_contained_and_filters_by_label(cli, checkpoint, ex
 
 def test_escape_sequences_do_not_reach_the_terminal(explain):
     assert "\x1b" not in record_text(explain({"premise": "\x1b[2Jnot", "hypothesis": "no\x1b[31m 3"}))
+
+
+def test_a_deciding_fact_that_leans_elsewhere_shows_the_score_that_counted():
+    phrase = {"text": "dog", "start": 0, "end": 3}
+    aligned = {"premise": phrase, "label": "entailment", "scores": dict(zip(LABELS, (0.7, 0.0, 0.3), strict=True))}
+    alone = {"premise": None, "label": "contradiction", "scores": dict(zip(LABELS, (0.0, 0.0, 1.0), strict=True))}
+    facts = [fact | {"hypothesis": phrase} for fact in (aligned, alone)]
+    record = {"label": "contradiction", "decided_by": "facts", "scores": {"contradiction": 1.0}, "facts": facts}
+    first, second = record_text(record | {"explanation": "No.", "warnings": []}).splitlines()[-2:]
+    assert first.endswith("<- decides, with contradiction 0.3") and "unmatched" in second

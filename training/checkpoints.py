@@ -39,7 +39,7 @@ class KeepBestAndLast(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # The last weights must compete for best even if the run ends between two validations.
-        if state.global_step >= state.max_steps:
+        if state.global_step >= state.max_steps and args.eval_strategy != "epoch":
             control.should_evaluate, control.should_save = args.eval_strategy != "no", True
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:

@@ -27,7 +27,7 @@ def write_examples(
     """One example for each explanation and, where the generator decides, one more for each row's answer."""
     config = model.config
     extra = {"offsets": List(_IDS), **_FACTS} if config.task == NLI else {"candidate_ids": _IDS}
-    features = Features({**_COMMON, **extra, "length": _INDEX})
+    features = Features({**_COMMON, **extra})
     examples = ({name: example[name] for name in features} for example in _examples(rows, model, miner, bf16))
     return write_dataset(file, features, examples)
 
@@ -45,7 +45,6 @@ def _examples(
             example = inputs | processor.supervise(texts, explanation, label)
             template = (None if config.task == MULTIPLE_CHOICE else label, miner.mine(explanation, *texts))
             example["template_id"] = template_ids.get(template, -1)
-            example["length"] = len(example["input_ids"]) + len(example["labels"])
             if config.task == NLI:
                 facts = Facts.from_dicts([row["facts"]])
                 order = facts.decisiveness(torch.tensor([LABELS.index(label)]))[0].tolist()

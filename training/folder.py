@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..hub.card import CARD_FILE
-from ..hub.facts import RUN_FILE, write_json
+from ..hub.provenance import RUN_FILE, write_json
 from .checkpoints import checkpoints, discard, whole_checkpoints
 
 WORK = "work"

@@ -14,13 +14,13 @@ from typing import Any
 from accelerate import PartialState
 from datasets import Dataset
 from filelock import FileLock
-from transformers import Seq2SeqTrainingArguments, set_seed
+from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainingArguments, set_seed
 
 from ..data.options import ReadOptions
 from ..data.reader import Reader
 from ..evaluation.report import evaluate
 from ..hub.card import write_card
-from ..hub.facts import RUN_FILE, write_json
+from ..hub.provenance import RUN_FILE, write_json
 from ..modeling_memt5 import MemT5ForConditionalGeneration
 from ..pipeline_memt5 import MemT5Pipeline
 from .checkpoints import KeepBestAndLast, StopEarly, whole_checkpoints
@@ -121,7 +121,7 @@ def _train_generator(work: Path, settings: Settings, args: Seq2SeqTrainingArgume
         args=args,
         train_dataset=train,
         eval_dataset=validation if len(validation) else None,
-        data_collator=model.processor.pad,
+        data_collator=DataCollatorForSeq2Seq(model.processor, model),
         callbacks=callbacks,
     )
     trainer.resume_and_train(whole_checkpoints(Path(args.output_dir)))
@@ -148,8 +148,10 @@ def _publish(output_dir: Path, trainer: Any, settings: Settings) -> None:
     rows = Dataset.from_file(str(work / "validation.arrow"))
     if len(rows):
         explain = MemT5Pipeline(model, device=args.device)
-        same = {answer: answer for answer in model.config.answers}  # These rows' labels are mapped already.
-        report = evaluate(rows.take(min(len(rows), 2 * MAX_VALIDATION_ROWS)), explain, labels=same)
+        # These rows' columns and labels are mapped already.
+        columns = {role: role for role in (*explain.processor.inputs, "label")}
+        labels = {answer: answer for answer in model.config.answers}
+        report = evaluate(rows.take(min(len(rows), 2 * MAX_VALIDATION_ROWS)), explain, columns=columns, labels=labels)
         run["results"].append(report | {"data": "validation"})
     write_card(output_dir, run)
     write_json(output_dir / RUN_FILE, run)

@@ -17,7 +17,7 @@ from ..configuration_memt5 import NLI, MemT5Config
 from ..epr.logic import LABELS
 from ..epr.reasoner import Reasoner
 from ..generator.assembly import assemble
-from ..hub.facts import read_run
+from ..hub.provenance import read_run
 from ..modeling_memt5 import MemT5ForConditionalGeneration
 from ..processing_memt5 import MemT5Processor
 from ..starter.cache import locate
@@ -33,7 +33,8 @@ def remembered_config(settings: Settings) -> MemT5Config | None:
     saved, _ = PreTrainedConfig.get_config_dict(locate(settings.base))
     if saved.get("model_type") not in ("t5", "memt5"):
         raise ValueError(f"--from takes a MemT5, T5 or Flan-T5 model; {settings.base} is {saved.get('model_type')!r}")
-    return MemT5Config.from_dict(saved) if saved["model_type"] == "memt5" else None
+    # New data may number its labels differently, so it must state their order itself.
+    return MemT5Config.from_dict(saved | {"label_map": {}}) if saved["model_type"] == "memt5" else None
 
 
 class Start:

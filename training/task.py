@@ -45,7 +45,8 @@ def survey(readers: Sequence[Sequence[Reader]], stated: str | None) -> tuple[Tas
     columns = {role: "+".join(first.columns.find(role, first.header)) for role in first.inputs}
     with first.blame():
         task, answers = _kind(sorted(names.values()), columns, stated)
-    columns |= {role: "+".join(first.columns.find(role, first.header)) for role in ("label", "explanation")}
+    unusual = (first.columns.stated.keys() | first.columns.remembered.keys()) & {"label", "explanation"}
+    columns |= {role: "+".join(first.columns.find(role, first.header)) for role in sorted(unusual)}
     return Task(task, answers, columns, first.labels.mapping), digest.hexdigest()
 
 

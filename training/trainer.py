@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pyarrow.compute import list_value_length
 from safetensors.torch import load_file, save_file
 from transformers import Seq2SeqTrainer, TrainerState
 
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 class LengthGroupedOrder(torch.utils.data.Sampler[int]):
-    """Orders examples so that each update's are of like length.
+    """Orders examples so that each update's are alike in both their (examples, 2) `lengths`: prompt and target.
 
     The order depends only on the seed, the epoch and the total batch size. So a resumed run, and a run on another
     number of processes, makes the same updates. The last batch is filled up with repeats.
@@ -37,10 +38,16 @@ class LengthGroupedOrder(torch.utils.data.Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         random = np.random.default_rng([self.seed, self.epoch])
         order = np.resize(random.permutation(len(self.lengths)), len(self))
-        for start in range(0, len(order), 50 * self.batch_size):
-            pool = order[start : start + 50 * self.batch_size]
-            pool[:] = pool[np.argsort(self.lengths[pool], kind="stable")]
+        # Sort pools of 64 batches by prompt, and then each 8 of those batches by target.
+        for lengths, size in zip(self.lengths.T, (64 * self.batch_size, 8 * self.batch_size), strict=True):
+            for start in range(0, len(order), size):
+                pool = order[start : start + size]
+                pool[:] = pool[np.argsort(lengths[pool], kind="stable")]
         return map(int, random.permutation(order.reshape(-1, self.batch_size)).flat)
+
+
+def _lengths(examples: Any) -> np.ndarray:
+    return np.stack([list_value_length(examples.data.column(name)) for name in ("input_ids", "labels")], 1)
 
 
 def _loss_per_token(rows: Any) -> dict[str, float]:
@@ -48,9 +55,8 @@ def _loss_per_token(rows: Any) -> dict[str, float]:
 
 
 class MemT5Trainer(Seq2SeqTrainer):
-    def __init__(self, *, train_dataset: Any, **kwargs: Any) -> None:
-        self.lengths = np.asarray(train_dataset.data.column("length"))
-        super().__init__(train_dataset=train_dataset, compute_metrics=_loss_per_token, **kwargs)
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(compute_metrics=_loss_per_token, **kwargs)
 
     def resume_and_train(self, checkpoints: Sequence[Path]) -> None:
         """Go on from the last of `checkpoints`, if any, unless training had ended there."""
@@ -66,7 +72,10 @@ class MemT5Trainer(Seq2SeqTrainer):
 
     def _get_train_sampler(self, *_: Any) -> LengthGroupedOrder:
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        return LengthGroupedOrder(self.lengths, total_batch_size(self.args), seed)
+        return LengthGroupedOrder(_lengths(self.train_dataset), total_batch_size(self.args), seed)
+
+    def _get_eval_sampler(self, eval_dataset: Any) -> list[int]:
+        return list(map(int, np.argsort(_lengths(eval_dataset).sum(1), kind="stable")))
 
     def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         loss = super().training_step(*args, **kwargs)
@@ -90,8 +99,7 @@ class MemT5Trainer(Seq2SeqTrainer):
         """Each row's summed loss and token count. A mean of batch means would depend on how rows are batched."""
         inputs = dict(self._prepare_inputs(inputs))
         labels = inputs.pop("labels")
-        starts = self.model.prepare_decoder_input_ids_from_labels(labels)
-        logits = model(**inputs, decoder_input_ids=starts, use_cache=False).logits
+        logits = model(**inputs, use_cache=False).logits
         losses = torch.nn.functional.cross_entropy(logits.float().flatten(0, 1), labels.flatten(), reduction="none")
         return None, losses.view_as(labels).sum(1), (labels != IGNORED).sum(1)
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from ..epr.facts import SIDES, deciding_fact, verdict
+from ..epr.facts import SIDES, deciding_fact
+from .wording import decides, verdict
 
 # With the style of the underline, these tell the labels apart without colour.
 _SIGNS = {"entailment": "✓", "neutral": "?", "contradiction": "✗", "unmatched": "·"}
@@ -22,7 +23,7 @@ def record_html(record: Any, note: str = "", group: int = 0, expanded: bool = Tr
         for role, text in record.inputs.items()
     )
     warnings = "".join(f"<p><b>Warning:</b> {escape(text)}</p>" for text in record["warnings"])
-    evidence = _facts(facts, deciding) if facts else _ranking(record["scores"])
+    evidence = _facts(facts, deciding, label) if facts else _ranking(record["scores"])
     return (
         f'<article class="g{group}"><h2>{_badge(label)} <small>{escape(caption)}</small></h2><dl>{texts}'
         f'<dt>Explanation</dt><dd class="explanation">{escape(record["explanation"])}</dd></dl>{warnings}'
@@ -55,13 +56,12 @@ def _marked(text: Any, role: str, facts: Sequence[Mapping[str, Any]], deciding: 
     return "".join(parts) + escape(text[position:])
 
 
-def _facts(facts: Sequence[Mapping[str, Any]], deciding: int | None) -> str:
+def _facts(facts: Sequence[Mapping[str, Any]], deciding: int | None, label: str) -> str:
     rows = []
     for index, fact in enumerate(facts):
         phrases = [escape(fact[side]["text"]) if fact[side] else "<small>unaligned</small>" for side in SIDES]
-        outcome = f"{_badge(verdict(fact))} {fact['scores'][fact['label']]:.2f}" + " ◀&nbsp;decides" * (
-            index == deciding
-        )
+        outcome = f"{_badge(verdict(fact))} {fact['scores'][fact['label']]:.2f}"
+        outcome += f" ◀&nbsp;{decides(fact, label)}" if index == deciding else ""
         cells = _cells("td", [str(index), *phrases, outcome])
         rows.append(f'<tr class="f{index}{" decides" * (index == deciding)}">{cells}</tr>')
     return _table(["#", "Premise", "Hypothesis", "Fact"], rows)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..epr.facts import SIDES, deciding_fact, verdict
+from ..epr.facts import SIDES, deciding_fact
+from .wording import decides, verdict
 
 
 def record_text(record: Mapping[str, Any]) -> str:
@@ -15,7 +16,8 @@ def record_text(record: Mapping[str, Any]) -> str:
         for index, fact in enumerate(record["facts"]):
             phrases = [fact[side]["text"] if fact[side] else "-" for side in SIDES]
             score = f"{fact['scores'][fact['label']]:.2f}"
-            rows.append([str(index), *phrases, verdict(fact), score, "<- decides" if index == deciding else ""])
+            mark = f"<- {decides(fact, label)}" if index == deciding else ""
+            rows.append([str(index), *phrases, verdict(fact), score, mark])
     else:
         rows = [[f"{score:.2f}", answer] for answer, score in record["scores"].items()]
     return "\n".join([*lines, *_table(rows), *(f"warning: {text}" for text in record["warnings"])])
