@@ -189,6 +189,19 @@ def test_training_marks_the_fact_that_the_explanation_mentions():
     assert training_focus(facts, [0.9, 0.6], "neutral", "We cannot know.") == 0
 
 
+def test_every_update_weighs_a_token_alike_whatever_its_batchs_length(quick, tmp_path, monkeypatch):
+    seen, loss = set(), MemT5Trainer.compute_loss
+
+    def watched(self, model, inputs, num_items_in_batch=None):
+        seen.add((int((inputs["labels"] >= 0).sum()), float(num_items_in_batch)))
+        return loss(self, model, inputs, num_items_in_batch=num_items_in_batch)
+
+    monkeypatch.setattr(MemT5Trainer, "compute_loss", watched)
+    memt5.finetune(nli_rows(), tmp_path, **quick)
+    tokens, divisors = map(set, zip(*seen, strict=True))
+    assert len(tokens) > 1 and len(divisors) == 1
+
+
 def test_trainers_own_options_work(quick, tmp_path):
     options = {"label_smoothing_factor": 0.1, "gradient_accumulation_steps": 2, "gradient_checkpointing": True}
     schedule = {"max_steps": -1, "num_train_epochs": 2, "eval_strategy": "epoch"}

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,19 @@ class MemT5Trainer(Seq2SeqTrainer):
 
     def _get_eval_sampler(self, eval_dataset: Any) -> list[int]:
         return list(map(int, np.argsort(_lengths(eval_dataset).sum(1), kind="stable")))
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], torch.Tensor]:
+        """Divide every update's loss by the same number of tokens.
+
+        Batches are grouped by length, so each one's own count would give short targets more weight a token, and the
+        model would learn to write too briefly.
+        """
+        return super().get_batch_samples(*args, **kwargs)[0], self._tokens_per_update
+
+    @cached_property
+    def _tokens_per_update(self) -> torch.Tensor:
+        tokens = _lengths(self.train_dataset)[:, 1].mean() * total_batch_size(self.args)
+        return torch.tensor(float(tokens), device=self.args.device)
 
     def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         loss = super().training_step(*args, **kwargs)
