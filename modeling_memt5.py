@@ -15,6 +15,7 @@ from .configuration_memt5 import MULTIPLE_CHOICE, NLI, MemT5Config
 from .epr.facts import Facts
 from .epr.reasoner import Reasoner
 from .generator.answers import ASK, append_candidates, split_candidates
+from .generator.greedy import CACHE_NAMES
 from .generator.memory import (
     FactualMemory,
     Read,
@@ -235,8 +236,7 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
             decoder_hidden_states=output.hidden_states,
             decoder_attentions=output.attentions,
             cross_attentions=output.cross_attentions,
-            # The cache's field has a different name in different releases of transformers.
-            **{name: value for name, value in output.items() if name in ("cache", "past_key_values")},
+            **{name: value for name, value in output.items() if name in CACHE_NAMES},
         )
 
     @staticmethod

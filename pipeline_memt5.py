@@ -11,6 +11,7 @@ from transformers import Pipeline
 from .configuration_memt5 import NLI, TASK_NAME
 from .epr.facts import Facts
 from .epr.tokens import batches_by_length
+from .generator.greedy import shrinking_greedy
 from .view.record import Record
 
 _TEMPLATES_SHOWN = 3
@@ -118,6 +119,9 @@ class MemT5Pipeline(Pipeline):
         context = model.encode(**inputs, nli_class=scores.argmax(-1))
         if "max_new_tokens" in generation:
             generation = generation | {"max_length": None}
+        chosen = model.generation_config.to_dict() | generation
+        if not (chosen["do_sample"] or chosen["cache_implementation"] or (chosen["num_beams"] or 1) > 1):
+            generation = generation | {"custom_generate": shrinking_greedy}
         sequences = model.generate(**context.as_kwargs(), **generation)
         # One parallel pass over the finished texts gives their attention, whichever way they were decoded.
         _, reads = model.read_memories(context, sequences[:, :-1], use_cache=False)

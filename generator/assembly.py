@@ -26,6 +26,7 @@ def assemble(
         logging.set_verbosity(verbosity)
     model.processor = processor
     model.generation_config.update(
+        use_cache=True,
         max_length=MAX_TARGET_TOKENS + 1,
         suppress_tokens=[processor.tokenizer.unk_token_id],
         begin_suppress_tokens=[config.eos_token_id],
