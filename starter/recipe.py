@@ -25,8 +25,8 @@ SETTINGS = {
     "lora_rank": 32,
     "learning_rate": 2e-3,
     "per_device_train_batch_size": 64,
-    "num_train_epochs": 2,
-    "eval_steps": 475,
+    "num_train_epochs": 1,
+    "eval_steps": 1000,
     "data_credit": CREDIT,
 }
 
