@@ -27,14 +27,11 @@ _SEPARATORS = ",;\t|"
 @contextmanager
 def open_text(path: str, encoding: str | None, candidates: Sequence[str]) -> Iterator[TextIO]:
     """Open a plain or compressed file. Bytes that do not decode become surrogates, which fail their own row only."""
-    with fsspec.open(path, compression="infer", expand=False) as file:
-        head = b"".join(islice(file, 2000))
-    encoding = (
-        encoding
-        or chardet.detect(head, max_bytes=len(head) + 1, include_encodings=candidates, no_match_encoding="utf-8")[
-            "encoding"
-        ]
-    )
+    if encoding is None:
+        with fsspec.open(path, compression="infer", expand=False) as file:
+            head = b"".join(islice(file, 2000))
+        found = chardet.detect(head, max_bytes=len(head) + 1, include_encodings=candidates, no_match_encoding="utf-8")
+        encoding = found["encoding"]
     with fsspec.open(path, compression="infer", expand=False) as file:
         yield io.TextIOWrapper(file, encoding or "utf-8", errors="surrogateescape", newline="")
 
@@ -88,7 +85,7 @@ def read_delimited(path: str, options: ReadOptions, columns: Columns) -> Iterato
         start = _header_index([re.split(f"[{_SEPARATORS}]", line.replace('"', "")) for line in head], columns)
         if start is None:
             return
-        # The appended comma gives a table of one column a separator too.
+        # The sniffer sees only the header's separators, and a comma for a table of one column.
         names = re.sub(f"[^{_SEPARATORS}]+", "x", re.sub('"[^"]*"', "x", head[start]))
         delimiter = csv.Sniffer().sniff(names if names != "x" else "x,x", _SEPARATORS).delimiter
         quoting: Any = csv.QUOTE_NONE if options.literal_quotes else csv.QUOTE_MINIMAL

@@ -9,6 +9,8 @@ from .logic import LABELS, decisiveness, sentence_scores
 from .tokens import Pair, pad
 
 SIDES = ("premise", "hypothesis")
+# The `fact_focus` of a row that is explained by its deciding fact.
+UNASKED = -1
 
 
 class Facts(NamedTuple):
@@ -45,6 +47,10 @@ class Facts(NamedTuple):
 
     def decisiveness(self, label: torch.Tensor) -> torch.Tensor:
         return decisiveness(self.scores, self.sides, label)
+
+    def focus(self, label: torch.Tensor, asked: torch.Tensor) -> torch.Tensor:
+        """The (batch,) fact to explain `label` by: the one that was asked for, or else the deciding one."""
+        return torch.where(asked != UNASKED, asked, self.decisiveness(label).argmax(-1))
 
 
 def deciding_fact(record: Mapping[str, Any]) -> int | None:

@@ -18,7 +18,7 @@ from ..starter.cache import locate
 from .facts import SIDES
 from .logic import LABELS
 from .reasoner import Reasoner, reasoner_inputs
-from .tokens import Pair, Tokens, batches_by_length, check_pair, check_tokens, encode_pairs, load_epr_tokenizer
+from .tokens import Pair, Tokens, batches_by_length, check_pair, check_tokens, encode_pairs, load_tokenizer
 
 _PREFIX = "reasoner."
 
@@ -64,7 +64,7 @@ class PhraseReasoner:
             names = [key for key in weights.keys() if key.startswith(_PREFIX)]  # noqa: SIM118
             model = _build(settings, {key.removeprefix(_PREFIX): weights.get_tensor(key).float() for key in names})
         max_tokens = json.loads(fetch("processor_config.json").read_bytes())["max_tokens"]
-        return cls(model.to(device), load_epr_tokenizer(source, revision=revision), max_tokens, **options)
+        return cls(model.to(device), load_tokenizer(source, "epr", revision=revision), max_tokens, **options)
 
     @torch.no_grad()
     def __call__(self, batch: Mapping[str, Sequence[str]]) -> dict[str, list[Any]]:

@@ -1,4 +1,4 @@
-"""The three teachers of the reasoner's heads. None of them runs at inference."""
+"""The rules and models that teach the reasoner's heads. None of them runs at inference."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from transformers import PreTrainedTokenizerFast
 
-from .logic import CONTRADICTION, ENTAILMENT, LABELS, NEUTRAL
+from .alignment import paper_similarity
+from .logic import CONTRADICTION, ENTAILMENT, NEUTRAL
 from .phrases import BEGIN, INSIDE, OUTSIDE, Phrases, span_means
 from .tokens import Pair, Span, Tokens, batches_by_length, encode_pairs, pad
 
-GLOBAL_WEIGHT = 0.6
 RULED_OUT = 0.02
 
 
@@ -27,7 +27,7 @@ def rule_tags(tokens: Tokens, spans: Sequence[Sequence[Span]]) -> list[int]:
 
 
 def phrase_similarity(embedder: Any, pairs: Sequence[Pair], phrases: Phrases) -> torch.Tensor:
-    """The aligner's targets: the paper's blend of in-context (global) and stand-alone (local) cosine similarity.
+    """The aligner's targets: the paper's similarity of phrases.
 
     `embedder` is a `SentenceTransformer`. Returns (batch, phrases, phrases).
     """
@@ -45,12 +45,10 @@ def phrase_similarity(embedder: Any, pairs: Sequence[Pair], phrases: Phrases) ->
     members = (end > found[:, :1]) & (start < found[:, 1:])
     contextual = span_means(members[:, None], states[sentence])[:, 0]
 
-    def cosines(vectors: torch.Tensor) -> torch.Tensor:
-        unit = torch.zeros(*side.shape, vectors.shape[-1])
-        unit[rows, slots] = torch.nn.functional.normalize(vectors.float().cpu(), dim=-1)
-        return torch.einsum("bpd,bqd->bpq", unit, unit).float()
+    def by_row(vectors: torch.Tensor) -> torch.Tensor:
+        return torch.zeros(*side.shape, vectors.shape[-1]).index_put((rows, slots), vectors.float().cpu())
 
-    return GLOBAL_WEIGHT * cosines(contextual) + (1 - GLOBAL_WEIGHT) * cosines(local)
+    return paper_similarity(by_row(contextual), by_row(local))
 
 
 def phrase_labels(
@@ -63,12 +61,10 @@ def phrase_labels(
     """
     distinct = {pair: index for index, pair in enumerate(dict.fromkeys(pairs))}
     ids = [tokens.ids for tokens in encode_pairs(tokenizer, list(distinct))]
-    column = {name.lower(): index for index, name in cross_encoder.config.id2label.items()}
     scores = torch.empty(len(ids), 3)
     for batch in batches_by_length([len(row) for row in ids], max_rows=128):
-        inputs = pad([ids[i] for i in batch], -1).to(cross_encoder.device)
-        logits = cross_encoder(inputs.clamp(min=0), attention_mask=(inputs >= 0).long()).logits
-        scores[batch] = logits.float().softmax(-1)[:, [column[label] for label in LABELS]].cpu()
+        inputs = pad([ids[i] for i in batch], -1).to(cross_encoder.model.device)
+        scores[batch] = cross_encoder(inputs.clamp(min=0), (inputs >= 0).long())[1].cpu()
     scores = scores[[distinct[pair] for pair in pairs]]
     scores[sentence_labels != CONTRADICTION, CONTRADICTION] *= RULED_OUT
     scores[sentence_labels == ENTAILMENT, NEUTRAL] *= RULED_OUT

@@ -15,8 +15,9 @@ Pair = tuple[str, ...]
 Span = tuple[int, int]
 
 PREMISE, HYPOTHESIS = 1, 2
+NO_WORD = (0, 0, 0, 0)
 MAX_CHARACTERS = 10_000
-_SUBFOLDER = "epr_tokenizer"
+MAX_BATCH_TOKENS = 4096
 
 WORD = re.compile(r"\d+(?:[.,:]\d+)+|[\w\u0300-\u036f]+(?:['’-][\w\u0300-\u036f]+)*|\S")
 # Negations and numbers often decide the label, so no phrase finder may drop them.
@@ -75,20 +76,22 @@ def encode_pairs(
         for token, side, span in zip(encoding.ids, encoding.sequence_ids, encoding.offsets, strict=True):
             # A user's literal "[SEP]" must not act as the separator.
             tokens.ids.append(tokenizer.unk_token_id if side is not None and token in separators else token)
-            tokens.offsets.append((0, 0, 0, 0) if side is None else (side + 1, *words[side].around(*span)))
+            tokens.offsets.append(NO_WORD if side is None else (side + 1, *words[side].around(*span)))
         encoded.append(tokens)
     return encoded
 
 
-def save_epr_tokenizer(tokenizer: PreTrainedTokenizerFast, checkpoint: str | os.PathLike[str]) -> None:
-    tokenizer.save_pretrained(os.path.join(checkpoint, _SUBFOLDER))
+def save_tokenizer(tokenizer: PreTrainedTokenizerFast, checkpoint: str | os.PathLike[str], part: str) -> None:
+    """Save the tokenizer of an encoder other than T5's, in a folder named after that `part` of the model."""
+    tokenizer.save_pretrained(os.path.join(checkpoint, f"{part}_tokenizer"))
 
 
-def load_epr_tokenizer(checkpoint: str, subfolder: str = "", **options: Any) -> PreTrainedTokenizerFast:
+def load_tokenizer(checkpoint: str, part: str, subfolder: str = "", **options: Any) -> PreTrainedTokenizerFast:
+    folder = f"{part}_tokenizer"
     try:
-        return PreTrainedTokenizerFast.from_pretrained(checkpoint, subfolder=join(subfolder, _SUBFOLDER), **options)
+        return PreTrainedTokenizerFast.from_pretrained(checkpoint, subfolder=join(subfolder, folder), **options)
     except (OSError, ValueError) as error:
-        raise OSError(f"cannot load {_SUBFOLDER}/ from {checkpoint}; copy the whole checkpoint folder") from error
+        raise OSError(f"cannot load {folder}/ from {checkpoint}; copy the whole checkpoint folder") from error
 
 
 class _Words:
@@ -117,7 +120,13 @@ def pad(rows: Sequence[Any], value: int = 0) -> torch.Tensor:
     return torch.from_numpy(stacked)
 
 
-def batches_by_length(lengths: Sequence[int], max_rows: int, max_tokens: int = 4096) -> Iterator[list[int]]:
+def compact(keep: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Move each row's kept places to its front. Returns their positions, and the mask that leaves out the padding."""
+    positions = keep.argsort(dim=1, descending=True, stable=True)[:, : int(keep.sum(1).max())]
+    return positions, keep.gather(1, positions)
+
+
+def batches_by_length(lengths: Sequence[int], max_rows: int, max_tokens: int = MAX_BATCH_TOKENS) -> Iterator[list[int]]:
     """Group row indices so that little is padding, and so that long rows come in small batches."""
     batch: list[int] = []
     for index in sorted(range(len(lengths)), key=lengths.__getitem__):

@@ -13,13 +13,20 @@ from transformers import get_linear_schedule_with_warmup
 
 from .alignment import align, opposite
 from .features import Batch
-from .logic import FLOOR, sentence_scores
+from .logic import ENTAILMENT, FLOOR, sentence_scores
 from .phrases import Phrases, word_starts
-from .reasoner import Reasoner
+from .reasoner import CROSS, Reasoner
 
 logger = logging.getLogger(__name__)
 
-TEACHER_WEIGHT = 0.3
+# With phrase labels, the aligner learns to put a phrase's matches above UNALIGNED, and its other similarities below.
+# A somewhat lower floor at inference gives a better phrase F on validation.
+UNALIGNED, ALIGNMENT_FLOOR = 0.4, 0.3
+# One clash among many facts leaves entailment's geometric mean high. Raising the scores to this power in the loss lets
+# that count as certain, so that the classifier need not blame the other facts too.
+SHARPNESS = 3
+SPARE_WEIGHT = 0.3
+MIN_CALIBRATION_ROWS = 200
 # Hits and the total they are out of, for one batch.
 Tally = tuple[int, int]
 
@@ -31,7 +38,7 @@ class HeadTrainer:
         self.reasoner, self.epochs, self.bf16 = reasoner, epochs, bf16
 
     def fit_tagger(self, train: Sequence[Path], validation: Sequence[Path]) -> float:
-        """The score is the F1 of exact spans against the rules'."""
+        """The score is the F1 of exact spans against the teacher's."""
         tagger = self.reasoner.tagger
 
         def loss(batch: Batch) -> torch.Tensor:
@@ -45,39 +52,63 @@ class HeadTrainer:
         return self._fit("tagger", tagger, loss, tally, train, validation, 2e-3)
 
     def fit_aligner(self, train: Sequence[Path], validation: Sequence[Path]) -> float:
-        """The score is the F1 of aligned pairs against the teacher's."""
+        """The score is the F1 of aligned pairs against the teacher's: a similarity, or labelled `partners`."""
         aligner = self.reasoner.aligner
+        assert aligner is not None
 
         def loss(batch: Batch) -> torch.Tensor:
-            ours, theirs, across = aligner(batch["vectors"]), batch["similarity"], opposite(batch["side"])
-            ranked = [(10 * s).masked_fill(~across, -1e4)[batch["side"] > 0] for s in (ours, theirs)]
-            ranking = nn.functional.cross_entropy(ranked[0], ranked[1].softmax(-1))
+            ours, across, real = aligner(batch["vectors"]), opposite(batch["side"]), batch["side"] > 0
+            ranked = (10 * ours).masked_fill(~across, -1e4)[real]
+            if "partners" in batch:
+                # Staying unaligned competes as one more choice.
+                wanted = batch["partners"][real]
+                wanted = torch.cat([wanted, ~wanted.any(-1, keepdim=True)], -1).float()
+                choices = nn.functional.pad(ranked, (0, 1), value=10 * UNALIGNED)
+                return nn.functional.cross_entropy(choices, wanted / wanted.sum(-1, keepdim=True))
+            theirs = batch["similarity"]
+            ranking = nn.functional.cross_entropy(ranked, (10 * theirs).masked_fill(~across, -1e4)[real].softmax(-1))
             return ranking + 10 * nn.functional.mse_loss(ours[across], theirs[across])
 
         def tally(batch: Batch) -> Tally:
-            both = (align(similarity, batch["side"]) for similarity in (aligner(batch["vectors"]), batch["similarity"]))
+            theirs = batch["partners"].float() if "partners" in batch else batch["similarity"]
+            both = (align(s, batch["side"], self.reasoner.alignment_floor) for s in (aligner(batch["vectors"]), theirs))
             return _overlap(*(_keys(links, (links >= 0).all(-1)) for links in both))
 
         return self._fit("aligner", aligner, loss, tally, train, validation, 1e-3)
 
     def fit_classifier(self, train: Sequence[Path], validation: Sequence[Path], rate: float) -> float:
-        """Weak supervision: the sentence label through the fuzzy logic, plus the phrase teacher. Scores accuracy."""
-        classifier = self.reasoner.classifier
-
-        def predict(batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-            scores = classifier(batch["vectors"], batch["links"])
-            return scores, sentence_scores(scores, batch["links"] >= 0)
+        """The sentence's target through the fuzzy logic, plus what teaches phrases. The score is accuracy."""
 
         def loss(batch: Batch) -> torch.Tensor:
-            phrases, sentences = predict(batch)
-            fuzzy = nn.functional.nll_loss(sentences.clamp(min=FLOOR).log(), batch["labels"])
-            taught = -(batch["teacher"] * phrases.log()).sum() / batch["teacher"].sum()
-            return fuzzy + TEACHER_WEIGHT * taught
+            phrases, sentences = self._predict(batch)
+            logits, sides = sentences.clamp(min=FLOOR).log(), batch["links"] >= 0
+            if self.reasoner.settings["phrase_vectors"] != CROSS:
+                return nn.functional.cross_entropy(logits, batch["target"])
+            taught = -(batch["teacher"] * phrases.log()).sum() / sides.all(-1).sum()
+            # A phrase that only the premise has cannot keep the hypothesis from following.
+            spare = -(phrases[..., ENTAILMENT].log() * (sides[..., 0] & ~sides[..., 1])).sum() / sides.any(-1).sum()
+            return nn.functional.cross_entropy(SHARPNESS * logits, batch["target"]) + taught + SPARE_WEIGHT * spare
 
         def tally(batch: Batch) -> Tally:
-            return int((predict(batch)[1].argmax(-1) == batch["labels"]).sum()), len(batch["labels"])
+            return int((self._predict(batch)[1].argmax(-1) == batch["labels"]).sum()), len(batch["labels"])
 
-        return self._fit("classifier", classifier, loss, tally, train, validation, rate)
+        return self._fit("classifier", self.reasoner.classifier, loss, tally, train, validation, rate)
+
+    @torch.no_grad()
+    def calibrate(self, validation: Sequence[Path]) -> None:
+        """Set the temperature under which the validation labels are likeliest, if there are enough of them."""
+        self.reasoner.eval()
+        rows = [(self._predict(batch)[1], batch["labels"]) for batch in self._load(validation)]
+        if sum(len(labels) for _, labels in rows) >= MIN_CALIBRATION_ROWS:
+            scores, labels = map(torch.cat, zip(*rows, strict=True))
+            self.reasoner.settings["temperature"] = min(
+                (step / 20 for step in range(4, 61)),
+                key=lambda temperature: float(nn.functional.cross_entropy(scores.log() / temperature, labels)),
+            )
+
+    def _predict(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        scores = self.reasoner.classifier(batch["vectors"], batch["gist"], batch["links"])
+        return scores, sentence_scores(scores, batch["links"] >= 0)
 
     def _fit(
         self,

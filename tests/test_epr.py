@@ -57,6 +57,14 @@ def test_alignment_is_mutual_best_and_gives_each_phrase_one_slot(premises, hypot
     assert {tuple(link) for link in links if min(link) >= 0} == mutual != set()
 
 
+def test_matches_under_the_floor_stay_apart_but_one_pair_is_always_aligned():
+    similarity, side = torch.tensor([[[0, 0, 0.6, 0], [0, 0, 0, 0.4], [0] * 4, [0] * 4]]), torch.tensor([[1, 1, 2, 2]])
+    assert align(similarity, side, 0.3).tolist() == [[[0, 2], [1, 3]]]
+    assert (
+        align(similarity, side, 0.5).tolist() == align(similarity, side, 0.9).tolist() == [[[0, 2], [-1, 3], [1, -1]]]
+    )
+
+
 def test_phrases_hold_whole_words_and_a_text_without_any_is_one(explain):
     pair = ("dog  zebra park", "in at")
     [tokens] = encode_pairs(explain.processor.epr, [pair])
@@ -85,10 +93,10 @@ def test_windowed_attention_equals_the_stock_layer(length):
 
 
 def test_teacher_maps_labels_by_name_and_obeys_the_sentence_label(model):
-    head = model.reasoner.cross_encoder.classifier
+    head = model.reasoner.encoder.model.classifier
     head.weight.data.zero_()
     head.bias.data = torch.tensor([0.5, 0.2, 0.3]).log()  # contradiction, entailment, neutral
-    scores = phrase_labels(model.reasoner.cross_encoder, model.processor.epr, [("dog", "cat")] * 3, torch.arange(3))
+    scores = phrase_labels(model.reasoner.encoder, model.processor.epr, [("dog", "cat")] * 3, torch.arange(3))
     expected = torch.tensor([[0.2, 0.006, 0.01], [0.2, 0.3, 0.01], [0.2, 0.3, 0.5]])
     torch.testing.assert_close(scores, expected / expected.sum(1, keepdim=True))
 

@@ -6,7 +6,6 @@ from tiny import PAIR, nli_rows
 
 from memt5.epr.logic import LABELS
 from memt5.view.terminal import record_text
-from memt5.view.wording import verdict
 
 OWN_TAGS = {
     "html", "head", "meta", "title", "style", "body", "main", "div", "article", "h2", "h3", "mark", "sup", "small",
@@ -57,7 +56,7 @@ def test_the_view_links_phrases_marks_the_decider_and_maps_attention(explain):
     page = Parsed(record._repr_html_())
     for index, fact in enumerate(record["facts"]):
         marks = [classes for classes in page.classes("mark") if f"f{index}" in classes]
-        assert len(marks) == bool(fact["premise"]) + bool(fact["hypothesis"]) and all(verdict(fact) in m for m in marks)
+        assert len(marks) == bool(fact["premise"]) + bool(fact["hypothesis"]) and all(fact["label"] in m for m in marks)
     assert page.text.count("◀") == 1 and record["templates"][0]["text"] in page.text
     assert [word for word, _ in record.word_attention] == record["explanation"].split()
     heat = [tag for tag, attributes in page.tags if tag == "td" and "style" in attributes]
@@ -82,8 +81,8 @@ def test_escape_sequences_do_not_reach_the_terminal(explain):
 def test_a_deciding_fact_that_leans_elsewhere_shows_the_score_that_counted():
     phrase = {"text": "dog", "start": 0, "end": 3}
     aligned = {"premise": phrase, "label": "entailment", "scores": dict(zip(LABELS, (0.7, 0.0, 0.3), strict=True))}
-    alone = {"premise": None, "label": "contradiction", "scores": dict(zip(LABELS, (0.0, 0.0, 1.0), strict=True))}
+    alone = {"premise": None, "label": "neutral", "scores": dict(zip(LABELS, (0.4, 0.6, 0.0), strict=True))}
     facts = [fact | {"hypothesis": phrase} for fact in (aligned, alone)]
     record = {"label": "contradiction", "decided_by": "facts", "scores": {"contradiction": 1.0}, "facts": facts}
     first, second = record_text(record | {"explanation": "No.", "warnings": []}).splitlines()[-2:]
-    assert first.endswith("<- decides, with contradiction 0.3") and "unmatched" in second
+    assert first.endswith("<- decides, with contradiction 0.3") and "decides" not in second

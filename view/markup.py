@@ -5,10 +5,10 @@ from html import escape
 from typing import Any
 
 from ..epr.facts import SIDES, deciding_fact
-from .wording import decides, verdict
+from .wording import decides
 
 # With the style of the underline, these tell the labels apart without colour.
-_SIGNS = {"entailment": "✓", "neutral": "?", "contradiction": "✗", "unmatched": "·"}
+_SIGNS = {"entailment": "✓", "neutral": "?", "contradiction": "✗"}
 
 
 def record_html(record: Any, note: str = "", group: int = 0, expanded: bool = True) -> str:
@@ -45,9 +45,9 @@ def _marked(text: Any, role: str, facts: Sequence[Mapping[str, Any]], deciding: 
     parts, position = [], 0
     for start, end, index in sorted((f[role]["start"], f[role]["end"], i) for i, f in enumerate(facts) if f[role]):
         fact = facts[index]
-        classes = f"{verdict(fact)} f{index}" + " decides" * (index == deciding)
+        classes = f"{fact['label']} f{index}" + " decides" * (index == deciding)
         classes += " alone" * (not all(fact[side] for side in SIDES))
-        tag = f"<sup>{index}{_SIGNS[verdict(fact)]}</sup>"
+        tag = f"<sup>{index}{_SIGNS[fact['label']]}</sup>"
         parts += [
             escape(text[position:start]),
             f'<mark class="{classes}" tabindex="0">{escape(text[start:end])}{tag}</mark>',
@@ -60,7 +60,7 @@ def _facts(facts: Sequence[Mapping[str, Any]], deciding: int | None, label: str)
     rows = []
     for index, fact in enumerate(facts):
         phrases = [escape(fact[side]["text"]) if fact[side] else "<small>unaligned</small>" for side in SIDES]
-        outcome = f"{_badge(verdict(fact))} {fact['scores'][fact['label']]:.2f}"
+        outcome = f"{_badge(fact['label'])} {fact['scores'][fact['label']]:.2f}"
         outcome += f" ◀&nbsp;{decides(fact, label)}" if index == deciding else ""
         cells = _cells("td", [str(index), *phrases, outcome])
         rows.append(f'<tr class="f{index}{" decides" * (index == deciding)}">{cells}</tr>')
@@ -78,7 +78,7 @@ def _heat_map(words: Sequence[tuple[str, list[float]]], facts: Sequence[Mapping[
     for index, fact in enumerate(facts):
         name = escape(" ↔ ".join(fact[side]["text"] for side in SIDES if fact[side]))
         cells = "".join(_heat(weights[index]) for _, weights in words)
-        rows.append(f'<tr class="f{index}"><th scope="row">{index}{_SIGNS[verdict(fact)]} {name}</th>{cells}</tr>')
+        rows.append(f'<tr class="f{index}"><th scope="row">{index}{_SIGNS[fact["label"]]} {name}</th>{cells}</tr>')
     table = _table(["", *(escape(word) for word, _ in words)], rows, "heat")
     return f"<h3>Attention to facts <small>% for each word written</small></h3>{table}"
 

@@ -19,7 +19,6 @@ STYLE = (
 .memt5 .entailment{--tint:#d9f2df;--ink:#176330;--line:solid}
 .memt5 .neutral{--tint:#fdf0c4;--ink:#755400;--line:dotted}
 .memt5 .contradiction{--tint:#ffdedb;--ink:#a4201a;--line:double}
-.memt5 .unmatched{--line:dashed}
 .memt5 mark{background:var(--tint,#e8ecf0);color:inherit;border-bottom:3px var(--line,solid) var(--ink,#505a64);
  padding:.1rem .25rem;border-radius:.25rem .25rem 0 0}
 .memt5 mark.alone{background:none}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..epr.facts import SIDES, deciding_fact
-from .wording import decides, verdict
+from .wording import decides
 
 
 def record_text(record: Mapping[str, Any]) -> str:
@@ -17,7 +17,7 @@ def record_text(record: Mapping[str, Any]) -> str:
             phrases = [fact[side]["text"] if fact[side] else "-" for side in SIDES]
             score = f"{fact['scores'][fact['label']]:.2f}"
             mark = f"<- {decides(fact, label)}" if index == deciding else ""
-            rows.append([str(index), *phrases, verdict(fact), score, mark])
+            rows.append([str(index), *phrases, fact["label"], score, mark])
     else:
         rows = [[f"{score:.2f}", answer] for answer, score in record["scores"].items()]
     return "\n".join([*lines, *_table(rows), *(f"warning: {text}" for text in record["warnings"])])
