@@ -9,7 +9,7 @@ from transformers.pipelines import PIPELINE_REGISTRY
 from .configuration_memt5 import TASK_NAME, MemT5Config
 from .modeling_memt5 import MemT5ForConditionalGeneration
 from .pipeline_memt5 import MemT5Pipeline
-from .processing_memt5 import MemT5Processor
+from .processing_memt5 import HUB_OPTIONS, MemT5Processor
 from .starter.cache import locate
 
 transformers.AutoConfig.register(MemT5Config.model_type, MemT5Config)
@@ -18,13 +18,11 @@ transformers.AutoModelForSeq2SeqLM.register(MemT5Config, MemT5ForConditionalGene
 transformers.AutoProcessor.register(MemT5Config, MemT5Processor)
 PIPELINE_REGISTRY.register_pipeline(TASK_NAME, MemT5Pipeline, pt_model=transformers.AutoModelForSeq2SeqLM)
 
-_HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
-
 
 def load_model(model: str | os.PathLike[str] | None, **options: Any) -> MemT5ForConditionalGeneration:
     """Load a folder, a Hub id or (for None) the starter, with the installed code."""
     source = locate(model)
-    saved, _ = MemT5Config.get_config_dict(source, **{key: options[key] for key in _HUB_OPTIONS if key in options})
+    saved, _ = MemT5Config.get_config_dict(source, **{key: options[key] for key in HUB_OPTIONS if key in options})
     if saved.get("model_type") != MemT5Config.model_type:
         raise ValueError(f"{source} is not a MemT5 checkpoint; `memt5 train` and `memt5 export` make those")
     return MemT5ForConditionalGeneration.from_pretrained(source, **options)
@@ -40,7 +38,7 @@ def pipeline(model: Any = None, **options: Any) -> MemT5Pipeline:
     'contradiction'
     """
     if model is None or isinstance(model, str | os.PathLike):
-        loading = {key: options.pop(key) for key in ("dtype", "device_map", *_HUB_OPTIONS) if key in options}
+        loading = {key: options.pop(key) for key in ("dtype", "device_map", *HUB_OPTIONS) if key in options}
         model = load_model(model, **loading)
     return MemT5Pipeline(model, **options)
 

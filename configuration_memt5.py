@@ -1,5 +1,6 @@
 """The configuration of a MemT5 checkpoint."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Any
 
@@ -7,10 +8,24 @@ from huggingface_hub.dataclasses import strict
 from transformers import T5Config
 
 from .epr.logic import LABELS
+from .generator.thesis import PLACEMENTS
 
 FORMAT_VERSION = 1
 TASK_NAME = "explain-nli"
 NLI, CLASSIFICATION, MULTIPLE_CHOICE = TASKS = ("nli", "classification", "multiple-choice")
+THESIS = "thesis"
+CHOICES = {
+    "task": TASKS,
+    "memory_form": ("steering", THESIS),
+    "memory_placement": PLACEMENTS,
+    "memory_order": ("individual", "facts-first", "templates-first"),
+}
+
+
+def check_choices(settings: Any, choices: Mapping[str, Sequence[str]]) -> None:
+    for name, allowed in choices.items():
+        if (value := getattr(settings, name, None)) not in (None, *allowed):
+            raise ValueError(f"{name} must be one of {', '.join(allowed)}; found {value!r}")
 
 
 @strict
@@ -25,7 +40,13 @@ class MemT5Config(T5Config):
         reasoner: The settings of `Reasoner`; None unless the task is `nli`.
         prompt_token_ids: The prompt's first token: one for each NLI label, or else one to ask for an answer and one
             to ask for an explanation.
-        use_factual_memory: Mark the facts in the prompt, and let the decoder read them.
+        label_in_prompt: Whether an NLI prompt has that token.
+        marker_ids: The prompt's tokens `between` a quoted fact's phrases, and before an `answer` or each `choice`.
+        memory_form: `steering` puts the facts in the prompt too, and reads the memories at the decoder's top. `thesis`
+            reads them in its first block, at `memory_placement`, with or without `memory_layer_norm`.
+        memory_order: Whether the decoder's state queries each memory, or what one memory gives queries the other.
+        embedder: The config of the sentence encoder in the thesis's factual memory.
+        use_factual_memory: Let the decoder read the facts.
         use_template_memory: Let the decoder read the templates of the label.
         templates: The bank's entries, each with `text`, `label` and `count`. Their vectors are with the weights.
         attention_loss_weight: The weight of the loss that teaches each memory where to look.
@@ -41,6 +62,13 @@ class MemT5Config(T5Config):
     label_map: dict[str, str] = field(default_factory=dict)
     reasoner: dict[str, Any] | None = None
     prompt_token_ids: list[int] = field(default_factory=lambda: [3, 4, 5])
+    label_in_prompt: bool = True
+    marker_ids: dict[str, list[int]] = field(default_factory=dict)
+    memory_form: str = "steering"
+    memory_placement: str = PLACEMENTS[0]
+    memory_order: str = "individual"
+    memory_layer_norm: bool = True
+    embedder: dict[str, Any] | None = None
     use_factual_memory: bool = True
     use_template_memory: bool = True
     fact_size: int = 256
@@ -58,8 +86,7 @@ class MemT5Config(T5Config):
                 f"this checkpoint has format version {self.format_version}, and this code reads up to "
                 f"{FORMAT_VERSION}: upgrade memt5"
             )
-        if self.task not in TASKS:
-            raise ValueError(f"task must be one of {', '.join(TASKS)}; found {self.task!r}")
+        check_choices(self, CHOICES)
         super().__post_init__(**kwargs)
         model = "modeling_memt5.MemT5ForConditionalGeneration"
         self.auto_map = {

@@ -2,58 +2,39 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationMixin, T5ForConditionalGeneration, initialization
-from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
+from transformers.modeling_outputs import Seq2SeqLMOutput
 from transformers.utils import can_return_tuple
 
-from .configuration_memt5 import MULTIPLE_CHOICE, NLI, MemT5Config
-from .epr.facts import Facts
+from .configuration_memt5 import MULTIPLE_CHOICE, NLI, THESIS, MemT5Config
+from .epr.facts import UNASKED, Facts
 from .epr.reasoner import Reasoner
 from .generator.answers import ASK, append_candidates, split_candidates
-from .generator.greedy import CACHE_NAMES
-from .generator.memory import (
-    FactualMemory,
-    Read,
-    TemplateMemory,
-    attention_loss,
-    fact_members,
-    fact_traits,
-    magnitude,
-)
+from .generator.context import Context
+from .generator.decoding import CACHE_NAMES, vocabulary
+from .generator.losses import IGNORED, guidance_loss, row_losses, token_loss
+from .generator.memory import FactualMemory, Read, TemplateMemory, TemplateStore, magnitude
+from .generator.prompt import fact_prompt
+from .generator.thesis import FUSE, Fusion, ThesisFactualMemory, ThesisTemplateMemory, place_memories
 from .hub.code import copy_code
-from .processing_memt5 import IGNORED, MemT5Processor
+from .processing_memt5 import MemT5Processor
 
 if TYPE_CHECKING:
     # The remote-code loader fetches what this file imports, and a re-save can only hold what was fetched.
     from .pipeline_memt5 import MemT5Pipeline  # noqa: F401
 
+_EPR_INPUTS = ("epr_input_ids", "epr_attention_mask", "epr_offsets")
+_EMBEDDER_INPUTS = ("embedder_input_ids", "embedder_attention_mask", "embedder_offsets")
 # Inputs that are spent once the prompt is encoded.
 _PAIR_INPUTS = (
-    "input_ids", "attention_mask", "offsets", "epr_input_ids", "epr_attention_mask", "epr_offsets",
-    "candidate_ids", "fact_spans", "fact_scores", "fact_focus", "nli_class",
+    "input_ids", "attention_mask", "offsets", *_EPR_INPUTS, *_EMBEDDER_INPUTS, "candidate_ids", "fact_spans",
+    "fact_scores", "fact_focus", "nli_class",
 )  # fmt: skip
-
-
-class Context(NamedTuple):
-    """All that the decoder needs to know of a batch. Every tensor has the batch first."""
-
-    states: torch.Tensor
-    attention_mask: torch.Tensor
-    nli_class: torch.Tensor
-    fact_slots: torch.Tensor | None = None
-    fact_mask: torch.Tensor | None = None
-    # (batch, facts, tokens): the ids of each fact's tokens, and -1 elsewhere.
-    fact_token_ids: torch.Tensor | None = None
-
-    def as_kwargs(self) -> dict[str, Any]:
-        """The arguments of `forward` and `generate` that stand for this context."""
-        named = {key: getattr(self, key) for key in ("attention_mask", "nli_class", "fact_slots", "fact_mask")}
-        return {"encoder_outputs": BaseModelOutput(self.states), **{k: v for k, v in named.items() if v is not None}}
 
 
 class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin):
@@ -67,47 +48,70 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
     accepts_loss_kwargs = True
     # T5's own pattern, "wo", would also match the reasoner's word embeddings.
     _keep_in_fp32_modules = {"DenseReluDense.wo"}
-    _no_split_modules = ["T5Block", "Reasoner", "FactualMemory", "TemplateMemory"]
+    _no_split_modules = ["T5Block", "Reasoner", "FactualMemory", "ThesisFactualMemory", "TemplateMemory"]
     processor: MemT5Processor | None = None
+    # (vocabulary,): the tokens that the pipeline may write, besides those of a row's own texts.
+    output_tokens: torch.Tensor
 
     def __init__(self, config: MemT5Config) -> None:
         super().__init__(config)
+        size, is_thesis = config.d_model, config.memory_form == THESIS
         self.reasoner = Reasoner(config.reasoner).requires_grad_(False) if config.reasoner else None
-        self.factual_memory: FactualMemory | None = None
-        self.template_memory: TemplateMemory | None = None
+        self.factual_memory: FactualMemory | ThesisFactualMemory | None = None
+        self.template_memory: TemplateStore | None = None
+        self.fusion: Fusion | None = None
         if config.use_factual_memory and config.task == NLI:
-            self.factual_memory = FactualMemory(config.d_model, config.fact_size)
+            self.factual_memory = (
+                ThesisFactualMemory(size, config.embedder or {}) if is_thesis else FactualMemory(size, config.fact_size)
+            )
         if config.use_template_memory and config.templates:
-            self.template_memory = TemplateMemory(config.d_model, len(config.templates), config.template_size)
+            kind = ThesisTemplateMemory if is_thesis else TemplateMemory
+            self.template_memory = kind(size, len(config.templates), config.template_size)
+        if is_thesis and (self.factual_memory or self.template_memory):
+            self.fusion = Fusion(size, config.memory_layer_norm)
+            place_memories(self.decoder.block[0], config.memory_placement)
         self.register_buffer("seen_pairs", torch.zeros(config.num_seen_pairs, dtype=torch.long))
+        self.register_buffer("output_tokens", torch.ones(config.vocab_size, dtype=torch.bool))
         self.post_init()
         self._keep_in_fp32_modules = type(self)._keep_in_fp32_modules.copy()  # post_init adds those of T5's stacks.
 
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
-        if isinstance(module, TemplateMemory):
+        if module is self:
+            initialization.ones_(self.output_tokens)
+        if isinstance(module, TemplateStore):
             initialization.zeros_(module.vectors)
             initialization.zeros_(module.pools)
 
     def train(self, mode: bool = True) -> "MemT5ForConditionalGeneration":
-        """The reasoner is trained by its own stage; here it must give the facts that it gives at inference."""
+        """The frozen encoders must give what they give at inference. New explanations may need any token."""
         super().train(mode)
-        if self.reasoner is not None:
-            self.reasoner.eval()
+        for frozen in self.frozen_parts():
+            frozen.eval()
+        if mode:
+            self.output_tokens.fill_(True)
         return self
+
+    def use_fastest_attention(self, device: torch.device) -> None:
+        """On a CPU, fused attention is slower than plain matrix products for one step and for the backward pass."""
+        if device.type == "cpu":
+            for stack in (self.encoder, self.decoder):
+                stack.set_attn_implementation("eager")
+
+    def frozen_parts(self) -> list[nn.Module]:
+        return [part for part in (self.reasoner, getattr(self.factual_memory, "embedder", None)) if part is not None]
 
     @torch.no_grad()
     def find_facts(self, **inputs: Any) -> Facts:
         """Return the precomputed facts among `inputs`, or run the reasoner on the processor's `epr_` tensors."""
         if inputs.get("fact_spans") is not None and inputs.get("fact_scores") is not None:
             return Facts(inputs["fact_spans"], inputs["fact_scores"])
-        names = ("epr_input_ids", "epr_attention_mask", "epr_offsets")
-        if self.reasoner is None or any(inputs.get(name) is None for name in names):
+        if self.reasoner is None or any(inputs.get(name) is None for name in _EPR_INPUTS):
             raise ValueError(
-                f"MemT5 needs its memory inputs: either {', '.join(names)} from the processor, or precomputed "
-                "fact_spans and fact_scores. With a Trainer, pass data_collator=processor.pad"
+                f"MemT5 needs its memory inputs: either {', '.join(_EPR_INPUTS)} from the processor, or "
+                "precomputed fact_spans and fact_scores. With a Trainer, pass data_collator=processor.pad"
             )
-        return self.reasoner(*(inputs[name] for name in names))
+        return self.reasoner(*(inputs[name] for name in _EPR_INPUTS))
 
     @torch.no_grad()
     def rank_answers(self, **inputs: Any) -> torch.Tensor:
@@ -118,58 +122,99 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
         for index in range(likelihoods.shape[1]):
             rows = [row for row, options in enumerate(candidates) if index < len(options)]
             targets = pad_sequence([candidates[row][index] for row in rows], True, IGNORED)
-            part = Context(context.states[rows], context.attention_mask[rows], context.nli_class[rows])
-            logits = self(**part.as_kwargs(), decoder_input_ids=self._shift_right(targets), use_cache=False).logits
-            losses = nn.functional.cross_entropy(logits.float().flatten(0, 1), targets.flatten(), reduction="none")
-            likelihoods[rows, index] = -losses.view_as(targets).sum(1)
+            likelihoods[rows, index] = self.likelihood(context.take(rows), targets)
         return likelihoods.softmax(-1)
 
-    def encode(self, **inputs: Any) -> Context:
-        """Decide what `inputs` leave open (facts, label, focus), build the prompt, and run T5's encoder."""
-        needed = ("input_ids", "attention_mask", "offsets" if self.config.task == NLI else "candidate_ids")
+    def likelihood(self, context: Context, targets: torch.Tensor) -> torch.Tensor:
+        """The (batch,) log-probability of each row's target ids, among those and `output_tokens`."""
+        states, _, _ = self.read_memories(context, self._shift_right(targets), use_cache=False)
+        real = targets != IGNORED
+        rows, (columns, barred) = real.nonzero()[:, 0], vocabulary(self, targets.clamp(min=0))
+        logits = nn.functional.linear(states[real], self.lm_head.weight[columns]).float()
+        scores = logits.masked_fill_(barred[rows], -torch.inf).log_softmax(-1)
+        own = scores.gather(1, torch.searchsorted(columns, targets[real])[:, None])[:, 0]
+        return own.new_zeros(targets.shape).masked_scatter(real, own).sum(1)
+
+    def encode(self, fact_rows: torch.Tensor | None = None, keep_marks: bool = False, **inputs: Any) -> Context:
+        """Decide what `inputs` leave open (facts, label, focus), build the prompt, and run T5's encoder.
+
+        Args:
+            fact_rows: For tests of faithfulness: row i gets the facts of row `fact_rows[i]`.
+            keep_marks: Leave each row's own marks on its words all the same.
+        """
+        config, memory = self.config, self.factual_memory
+        needed = ["input_ids", "attention_mask", "offsets" if config.task == NLI else "candidate_ids"]
+        needed += _EMBEDDER_INPUTS if isinstance(memory, ThesisFactualMemory) else ()
         if missing := [name for name in needed if inputs.get(name) is None]:
             raise ValueError(f"MemT5 needs {', '.join(missing)}: pass everything that its processor returns")
         ids, mask, label = inputs["input_ids"], inputs["attention_mask"], inputs.get("nli_class")
-        if self.config.task == NLI:
-            facts = self.find_facts(**inputs) if label is None or self.factual_memory is not None else None
+        if config.task == NLI:
+            facts = self.find_facts(**inputs) if label is None or memory is not None else None
             label = facts.sentence_scores().argmax(-1) if facts is not None and label is None else label
-            opening = label
+            opening = ids.new_tensor(config.prompt_token_ids)[label, None][:, : int(config.label_in_prompt)]
         else:
             facts, label = None, self.rank_answers(**inputs).argmax(-1) if label is None else label
-            candidates = split_candidates(inputs["candidate_ids"], self.config.eos_token_id)
-            ids, mask = append_candidates(ids, mask, candidates, label, self.config.task == MULTIPLE_CHOICE)
-            opening = (label != ASK).long()
+            candidates = split_candidates(inputs["candidate_ids"], config.eos_token_id)
+            ids, mask = append_candidates(ids, mask, candidates, label, config.marker_ids)
+            opening = ids.new_tensor(config.prompt_token_ids)[(label != ASK).long(), None]
         assert label is not None
-        ids = torch.cat([ids.new_tensor(self.config.prompt_token_ids)[opening, None], ids], 1)
-        mask = nn.functional.pad(mask, (1, 0), value=1)
-        if facts is None or self.factual_memory is None:
-            return Context(self.encoder(input_ids=ids, attention_mask=mask)[0], mask, label)
 
-        focus = inputs.get("fact_focus")
-        traits = fact_traits(facts, facts.decisiveness(label).argmax(-1) if focus is None else focus)
-        members = fact_members(facts, nn.functional.pad(inputs["offsets"], (0, 0, 1, 0)))
-        embeddings = self.factual_memory.mark(self.shared(ids), members, traits)
-        states = self.encoder(inputs_embeds=embeddings, attention_mask=mask)[0]
-        slots = self.factual_memory.slots(states, members, traits)
-        return Context(states, mask, label, slots, facts.sides.any(-1), torch.where(members.any(2), ids[:, None], -1))
+        if facts is not None and isinstance(memory, FactualMemory):
+            given = torch.full_like(label, UNASKED) if inputs.get("fact_focus") is None else inputs["fact_focus"]
+            focus = facts.focus(label, given)
+            between = ids.new_tensor(config.marker_ids.get("between", [])).expand(len(ids), -1)
+            donors = None if fact_rows is None else (fact_rows, keep_marks)
+            prompt = fact_prompt(opening, ids, inputs["offsets"], mask, facts, focus, given != UNASKED, between, donors)
+            embeddings = memory.mark(self.shared(prompt.ids), prompt)
+            states = self.encoder(inputs_embeds=embeddings, attention_mask=prompt.mask)[0]
+            words = torch.where(prompt.members.any(2), prompt.ids[:, None], -1)
+            context = Context(states, prompt.mask, label, memory.slots(states, prompt), facts.sides.any(-1), words)
+        else:
+            mask = nn.functional.pad(mask, (opening.shape[1], 0), value=1)
+            context = Context(self.encoder(input_ids=torch.cat([opening, ids], 1), attention_mask=mask)[0], mask, label)
+            if facts is not None and isinstance(memory, ThesisFactualMemory):
+                slots = memory.slots(facts, *(inputs[name] for name in _EMBEDDER_INPUTS))
+                context = context._replace(fact_slots=slots, fact_mask=facts.sides.any(-1))
+        if fact_rows is None:
+            return context
+        theirs = self.encode(**inputs).take(fact_rows)
+        return context._replace(fact_slots=theirs.fact_slots, fact_mask=theirs.fact_mask)
 
-    def read_memories(self, context: Context, decoder_input_ids: Any, **kwargs: Any) -> tuple[Any, dict[str, Read]]:
-        """Run T5's decoder, and let its last states query each memory. Returns its output and the reads by name."""
+    def read_memories(
+        self, context: Context, decoder_input_ids: Any, **kwargs: Any
+    ) -> tuple[torch.Tensor, Any, dict[str, Read]]:
+        """Run T5's decoder with the memories. Returns the states for `lm_head`, its output, and the reads by name."""
+        reads: dict[str, Read] = {}
+
+        def fuse(states: torch.Tensor) -> torch.Tensor:
+            reads.update(self._query(states, context))
+            if self.fusion is not None:
+                return self.fusion(states, reads.values())
+            return states + magnitude(states) * sum(read.update for read in reads.values())
+
         output = self.decoder(
             input_ids=decoder_input_ids,
             encoder_hidden_states=context.states,
             encoder_attention_mask=context.attention_mask,
-            **kwargs,
+            **kwargs | ({FUSE: fuse} if self.fusion else {}),
         )
-        reads = {}
+        states = output[0] if self.fusion else fuse(output[0])
+        return states * self.model_dim**-0.5 if self.config.scale_decoder_outputs else states, output, reads
+
+    def _query(self, query: torch.Tensor, context: Context) -> dict[str, Read]:
+        memories: list[tuple[str, nn.Module, tuple[Any, ...]]] = []
         if self.factual_memory is not None:
             if context.fact_slots is None:
                 raise ValueError("encoder_outputs come without the facts: pass **model.encode(**inputs).as_kwargs()")
-            reads["facts"] = self.factual_memory.attention(output[0], context.fact_slots, context.fact_mask)
+            memories.append(("facts", self.factual_memory, (context.fact_slots, context.fact_mask)))
         if self.template_memory is not None:
             pool = context.nli_class.clamp(max=0) if self.config.task == MULTIPLE_CHOICE else context.nli_class
-            reads["templates"] = self.template_memory(output[0], pool)
-        return output, reads
+            memories.append(("templates", self.template_memory, (pool,)))
+        reads, order = {}, self.config.memory_order
+        for name, memory, arguments in memories[:: -1 if order == "templates-first" else 1]:
+            reads[name] = memory(query, *arguments)
+            query = query if order == "individual" else reads[name].update
+        return reads
 
     @can_return_tuple
     def forward(
@@ -180,6 +225,9 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
         epr_input_ids: torch.Tensor | None = None,
         epr_attention_mask: torch.Tensor | None = None,
         epr_offsets: torch.Tensor | None = None,
+        embedder_input_ids: torch.Tensor | None = None,
+        embedder_attention_mask: torch.Tensor | None = None,
+        embedder_offsets: torch.Tensor | None = None,
         candidate_ids: torch.Tensor | None = None,
         fact_spans: torch.Tensor | None = None,
         fact_scores: torch.Tensor | None = None,
@@ -192,18 +240,20 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
         encoder_outputs: Any = None,
         fact_slots: torch.Tensor | None = None,
         fact_mask: torch.Tensor | None = None,
+        token_weights: torch.Tensor | None = None,
         num_items_in_batch: torch.Tensor | int | None = None,
         **kwargs: Any,
     ) -> Seq2SeqLMOutput:
-        """Score an explanation. The first seven arguments come from the processor; the rest are optional.
+        """Score an explanation. The arguments up to `candidate_ids` come from the processor.
 
         Args:
             fact_spans, fact_scores: Precomputed `Facts`, in place of the `epr_` inputs.
-            fact_focus: (batch,) the fact to explain by. By default, the one that decides the label.
+            fact_focus: (batch,) the fact to explain by, or -1 (the default) for the one that decides the label.
             nli_class: (batch,) the index of the label to explain. By default, the model's own decision.
             template_id: (batch,) the bank's entry for the target text, or -1. It teaches the template memory.
             labels: (batch, steps) target ids. In training mode, only their loss is computed and `logits` is None.
             encoder_outputs, fact_slots, fact_mask: From `Context.as_kwargs`, in place of the pair.
+            token_weights: (vocabulary,) for a sampled softmax in training: how many tokens each one stands for.
         """
         if encoder_outputs is None:
             given = locals()
@@ -216,18 +266,18 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
             decoder_input_ids = self._shift_right(labels) if decoder_input_ids is None else decoder_input_ids
             kwargs["use_cache"] = False
         kwargs["inputs_embeds"] = kwargs.pop("decoder_inputs_embeds", None)
-        output, reads = self.read_memories(context, decoder_input_ids, attention_mask=decoder_attention_mask, **kwargs)
+        kwargs["attention_mask"] = decoder_attention_mask
+        states, output, reads = self.read_memories(context, decoder_input_ids, **kwargs)
 
-        states = output[0] + magnitude(output[0]) * sum(read.update for read in reads.values())
-        if self.config.scale_decoder_outputs:
-            states = states * self.model_dim**-0.5
         logits = None if self.training and labels is not None else self.lm_head(states)
         loss = None
         if labels is not None:
             real = labels != IGNORED
-            scored = self.lm_head(states[real]) if logits is None else logits[real]
-            loss = nn.functional.cross_entropy(scored.float(), labels[real], reduction="sum")
-            loss = loss + self.config.attention_loss_weight * self._guidance(context, reads, labels, template_id)
+            if logits is None:
+                loss = token_loss(states[real], self.lm_head.weight, labels[real], token_weights)
+            else:
+                loss = row_losses(logits, labels).sum()
+            loss = loss + self.config.attention_loss_weight * guidance_loss(context, reads, labels, template_id)
             # Dividing by the whole update's token count makes gradient accumulation exact.
             loss = loss / torch.as_tensor(real.sum() if num_items_in_batch is None else num_items_in_batch).clamp(min=1)
         return Seq2SeqLMOutput(
@@ -238,21 +288,6 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
             cross_attentions=output.cross_attentions,
             **{name: value for name, value in output.items() if name in CACHE_NAMES},
         )
-
-    @staticmethod
-    def _guidance(
-        context: Context, reads: dict[str, Read], labels: torch.Tensor, template_id: torch.Tensor | None
-    ) -> torch.Tensor | float:
-        """Draw each step's attention to the facts that hold its token, and to the target's own template."""
-        loss: torch.Tensor | float = 0.0
-        if context.fact_token_ids is not None:
-            holds = (labels[:, :, None, None] == context.fact_token_ids[:, None]).any(-1)
-            loss += attention_loss(reads["facts"].weights, holds)
-        if template_id is not None and "templates" in reads:
-            weights = reads["templates"].weights
-            own = torch.arange(weights.shape[-1], device=labels.device) == template_id[:, None]
-            loss += attention_loss(weights, own[:, None] & (labels != IGNORED)[..., None])
-        return loss
 
     @torch.no_grad()
     def generate(self, inputs: torch.Tensor | None = None, *args: Any, **kwargs: Any) -> Any:
@@ -269,8 +304,8 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
         source, options = pretrained_model_name_or_path, dict(kwargs)
         loaded = super().from_pretrained(source, *args, **{"use_safetensors": True, **kwargs})
         model = loaded[0] if isinstance(loaded, tuple) else loaded
-        if model.reasoner is not None:
-            model.reasoner.requires_grad_(False)
+        for frozen in model.frozen_parts():
+            frozen.requires_grad_(False)
         if source is not None:
             model.processor = MemT5Processor.from_pretrained(source, **options)
         return loaded
@@ -288,7 +323,7 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
     def _get_files_timestamps(self, working_dir: str | os.PathLike[str]) -> dict[str, float]:
         """A push sends the files changed since this call, which comes after the code and tokenizers are written."""
         stale = super()._get_files_timestamps(working_dir)
-        return {name: time for name, time in stale.items() if not name.endswith((".py", ".json", "epr_tokenizer"))}
+        return {name: time for name, time in stale.items() if not name.endswith((".py", ".json", "_tokenizer"))}
 
 
 __all__ = ["MemT5ForConditionalGeneration"]

@@ -1,26 +1,37 @@
 """The one inference path: rows in, records out."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice, repeat
+from typing import Any, NamedTuple
 
 import torch
 from transformers import Pipeline
 
-from .configuration_memt5 import NLI, TASK_NAME
-from .epr.facts import Facts
-from .epr.tokens import batches_by_length
-from .generator.greedy import shrinking_greedy
-from .view.record import Record
+from .configuration_memt5 import NLI, TASK_NAME, THESIS
+from .epr.edits import Edits, correct
+from .epr.facts import UNASKED, Facts
+from .epr.tokens import MAX_BATCH_TOKENS, batches_by_length
+from .generator.consensus import SAMPLES, first_for_label, rank
+from .generator.context import Context
+from .generator.decoding import decode, is_plain_greedy
+from .generator.records import Outcome, build_record
 
-_TEMPLATES_SHOWN = 3
+DECODINGS = ("greedy", "consensus")
+NO_CONSENSUS = "every candidate only repeated an input or argued for another label, so this is the greedy text"
 # Rows are sorted by length within windows of this many batches, so memory does not grow with the input.
 _WINDOW = 16
-_GENERATION_OPTIONS = {
-    "max_new_tokens", "min_new_tokens", "num_beams", "length_penalty", "do_sample", "temperature", "top_k", "top_p",
+_SEARCH_OPTIONS = {
+    "min_new_tokens", "num_beams", "length_penalty", "do_sample", "temperature", "top_k", "top_p",
     "repetition_penalty", "no_repeat_ngram_size",
 }  # fmt: skip
+_OPTIONS = {"errors", "decoding", "focus", "fact_labels", "max_new_tokens", *_SEARCH_OPTIONS}
+
+
+class Item(NamedTuple):
+    texts: tuple[Any, ...]
+    inputs: dict[str, Any]
+    edits: Edits
 
 
 class MemT5Pipeline(Pipeline):
@@ -31,7 +42,11 @@ class MemT5Pipeline(Pipeline):
     Options, for the constructor or a call:
         batch_size: The most rows in a batch (64).
         errors: `"raise"`, or `"record"` to give `{"error": ..., "row": N}` in the place of a bad row.
-        `max_new_tokens`, `num_beams`, `do_sample` and the like go to `generate`.
+        decoding: `"greedy"`, or `"consensus"` for the text that 16 repeatable samples agree with most.
+        focus: The index of the fact to explain by.
+        fact_labels: Corrections such as `{2: "entailment"}`. The label and the explanation follow from them.
+            For a list of rows, both this and `focus` can be lists too, with None for a row to leave alone.
+        `max_new_tokens`, `num_beams`, `do_sample` and the like are as for `generate`.
     """
 
     _load_processor = _load_tokenizer = _load_image_processor = _load_video_processor = False
@@ -39,54 +54,77 @@ class MemT5Pipeline(Pipeline):
 
     def __init__(self, model: Any, processor: Any = None, task: str = TASK_NAME, **kwargs: Any) -> None:
         super().__init__(model.eval(), processor=processor or model.processor, task=task, **kwargs)
+        model.use_fastest_attention(self.device)
 
-    def _sanitize_parameters(self, errors: str | None = None, **generation: Any) -> tuple[dict[str, Any], ...]:
-        if unknown := sorted(set(generation) - _GENERATION_OPTIONS):
-            allowed = ", ".join(["batch_size", "errors", *sorted(_GENERATION_OPTIONS)])
-            raise TypeError(f"unknown option {', '.join(unknown)}; the options are {allowed}")
-        if errors not in (None, "raise", "record"):
-            raise ValueError(f'errors must be "raise" or "record"; found {errors!r}')
-        return {"errors": errors} if errors else {}, generation, {}
+    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
+        if unknown := sorted(set(options) - _OPTIONS):
+            raise TypeError(
+                f"unknown option {', '.join(unknown)}; the options are batch_size, {', '.join(sorted(_OPTIONS))}"
+            )
+        options = {name: value for name, value in options.items() if value is not None}
+        for name, allowed in {"errors": ("raise", "record"), "decoding": DECODINGS}.items():
+            if options.get(name, allowed[0]) not in allowed:
+                raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}; found {options[name]!r}")
+        if options.get("max_new_tokens", 1) < 1:
+            raise ValueError(f"max_new_tokens must be at least 1; found {options['max_new_tokens']}")
+        return {}, options, {}
 
     def __call__(self, inputs: Any = None, *more: Any, batch_size: int | None = None, **options: Any) -> Any:
         if more or isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
             raise TypeError(f"expected one dict or list, found {(inputs, *more)!r:.60}. {self._usage()}")
-        reading, generation, _ = self._sanitize_parameters(**options)
+        options = self._forward_params | self._sanitize_parameters(**options)[1]
         batch_size = next(size for size in (batch_size, self._batch_size, 64) if size is not None)
         if batch_size < 1:
             raise ValueError(f"batch_size must be at least 1; found {batch_size}")
-        keep_going = (self._preprocess_params | reading).get("errors") == "record"
+        if options.get("decoding") == "consensus" and (clash := sorted(options.keys() & _SEARCH_OPTIONS)):
+            raise ValueError(f"consensus decoding draws its own samples, and cannot take {', '.join(clash)}")
         single = isinstance(inputs, Mapping)
+        count = len(inputs) if isinstance(inputs, list | tuple) else None
+        edits = self._edits(options.pop("focus", None), options.pop("fact_labels", None), count)
+        rows = enumerate(zip([inputs] if single else inputs, edits, strict=False), 1)
         # A list is one window, so that a bad row is refused before any work is done.
-        window = len(inputs) if isinstance(inputs, list | tuple) else _WINDOW * batch_size
-        rows = enumerate([inputs] if single else inputs, 1)
-        records = self._stream(rows, window, batch_size, keep_going, self._forward_params | generation)
-        return next(records) if single else list(records) if isinstance(inputs, list | tuple) else records
+        records = self._stream(rows, count or _WINDOW * batch_size, batch_size, **options)
+        return next(records) if single else records if count is None else list(records)
+
+    def _edits(self, focus: Any, fact_labels: Any, rows: int | None) -> Iterable[Edits]:
+        config = self.model.config
+        if config.task != NLI and (focus is not None or fact_labels):
+            raise ValueError("focus and fact_labels need facts, and only a model for NLI has them")
+        if focus is not None and (config.memory_form == THESIS or not config.use_factual_memory):
+            raise ValueError("focus needs the default factual memory, which this model was trained without")
+        if not any(isinstance(value, list) for value in (focus, fact_labels)):
+            return repeat(Edits.checked(focus, fact_labels))
+        columns = [value if isinstance(value, list) else [value] * (rows or 0) for value in (focus, fact_labels)]
+        if any(len(column) != rows for column in columns):
+            raise ValueError("as lists, focus and fact_labels need one entry for each of a list of rows")
+        return list(map(Edits.checked, *columns))
 
     def _stream(
-        self,
-        rows: Iterator[tuple[int, Any]],
-        window: int,
-        batch_size: int,
-        keep_going: bool,
-        generation: dict[str, Any],
+        self, rows: Iterator[tuple[int, Any]], window: int, batch_size: int, errors: str = "raise", **decoding: Any
     ) -> Iterator[dict[str, Any]]:
+        def failure(number: int, error: Exception, advice: str = "") -> dict[str, Any]:
+            if errors == "raise":
+                place = f"row {number}: " if max(len(chunk), number) > 1 else ""
+                raise type(error)(f"{place}{error}{advice}") from None
+            return {"error": str(error), "row": number}
+
+        max_tokens = MAX_BATCH_TOKENS // (4 if decoding.get("decoding") == "consensus" else 1)
         while chunk := list(islice(rows, window)):
             results: dict[int, dict[str, Any]] = {}
             ready = []
-            for number, row in chunk:
+            for number, (row, edits) in chunk:
                 try:
-                    ready.append((number, self.preprocess(row)))
+                    ready.append((number, self.preprocess(row, edits)))
                 except (TypeError, ValueError) as error:
-                    if not keep_going:
-                        place = f"row {number}: " if max(len(chunk), number) > 1 else ""
-                        raise type(error)(f"{place}{error}. {self._usage()}") from None
-                    results[number] = {"error": str(error), "row": number}
-            for indices in batches_by_length([len(item["inputs"]["input_ids"]) for _, item in ready], batch_size):
+                    results[number] = failure(number, error, f". {self._usage()}")
+            lengths = [len(item.inputs["input_ids"]) for _, item in ready]
+            for indices in batches_by_length(lengths, batch_size, max_tokens):
                 numbers, batch = zip(*(ready[index] for index in indices), strict=True)
                 with self.device_placement(), torch.no_grad():
-                    results.update(zip(numbers, self.postprocess(self._forward(batch, **generation)), strict=True))
-            for number, row in chunk:
+                    for number, outcome in zip(numbers, self._forward(batch, **decoding), strict=True):
+                        is_error = isinstance(outcome, ValueError)
+                        results[number] = failure(number, outcome) if is_error else self.postprocess(outcome)
+            for number, (row, _) in chunk:
                 if isinstance(row, Mapping) and row.get("id") is not None:
                     results[number]["id"] = row["id"]
                 yield results[number]
@@ -96,7 +134,7 @@ class MemT5Pipeline(Pipeline):
         example = ", ".join(f'"{role}": {value}' for role, value in values.items())
         return f"Call the pipeline as explain({{{example}}}), or with a list of such dicts."
 
-    def preprocess(self, row: Any) -> dict[str, Any]:
+    def preprocess(self, row: Any, edits: Edits) -> Item:
         """Tokenise one row. Only its input columns are read, by their roles or else by their names in training."""
         if not isinstance(row, Mapping):
             raise TypeError(f"expected a dict, found {row!r:.60}")
@@ -105,79 +143,74 @@ class MemT5Pipeline(Pipeline):
         if missing := [name for name in names if name not in row]:
             raise ValueError(f"there is no {' or '.join(missing)} among the keys {list(row)!r:.100}")
         texts = tuple(row[name] for name in names)
-        return {"texts": texts, "inputs": self.processor.encode(texts)}
+        return Item(texts, self.processor.encode(texts), edits)
 
-    def _forward(self, batch: Any, **generation: Any) -> dict[str, Any]:
-        model, inputs = self.model, dict(self.processor.pad([item["inputs"] for item in batch]).to(self.device))
-        facts = None
+    def _forward(self, batch: Sequence[Item], decoding: str = "greedy", **generation: Any) -> list[Any]:
+        """An `Outcome` for each row, or the `ValueError` of one whose edits do not fit its facts."""
+        model, inputs = self.model, dict(self.processor.pad([item.inputs for item in batch]).to(self.device))
+        facts: list[list[dict[str, Any]]] = [[] for _ in batch]
+        problems: list[str | None] = [None] * len(batch)
         if model.config.task == NLI:
-            facts = model.find_facts(**inputs)
-            scores = facts.sentence_scores()
-            inputs.update(fact_spans=facts.spans, fact_scores=facts.scores)
+            found = model.find_facts(**inputs)
+            problems = list(map(Edits.problem, (item.edits for item in batch), found.sides.any(-1).sum(1).tolist()))
+            batch = [item._replace(edits=Edits()) if bad else item for item, bad in zip(batch, problems, strict=True)]
+            found = correct(found, [item.edits for item in batch])
+            facts, scores = found.to_dicts([item.texts for item in batch]), model.reasoner.label_scores(found)
+            focus = [UNASKED if item.edits.focus is None else item.edits.focus for item in batch]
+            inputs.update(fact_spans=found.spans, fact_scores=found.scores, fact_focus=found.spans.new_tensor(focus))
         else:
             scores = model.rank_answers(**inputs)
         context = model.encode(**inputs, nli_class=scores.argmax(-1))
-        if "max_new_tokens" in generation:
-            generation = generation | {"max_length": None}
-        chosen = model.generation_config.to_dict() | generation
-        if not (chosen["do_sample"] or chosen["cache_implementation"] or (chosen["num_beams"] or 1) > 1):
-            generation = generation | {"custom_generate": shrinking_greedy}
-        sequences = model.generate(**context.as_kwargs(), **generation)
+        warnings = [item.edits.warnings(row) for item, row in zip(batch, facts, strict=True)]
+        if decoding == "consensus":
+            samples = self._write(context, inputs, 1 + SAMPLES, **generation).unflatten(0, (len(batch), -1))
+            chosen = self._consensus(batch, facts, inputs, scores, context, samples)
+            sequences = samples[range(len(batch)), [index or 0 for index in chosen]]
+            warnings = [row + [NO_CONSENSUS] * (index is None) for row, index in zip(warnings, chosen, strict=True)]
+        else:
+            sequences = self._write(context, inputs, 1, **generation)
         # One parallel pass over the finished texts gives their attention, whichever way they were decoded.
-        _, reads = model.read_memories(context, sequences[:, :-1], use_cache=False)
-        return {
-            "texts": [item["texts"] for item in batch],
-            "facts": facts,
-            "scores": scores.tolist(),
-            "sequences": sequences[:, 1:].tolist(),
-            "attention": {name: read.weights.cpu() for name, read in reads.items()},
-        }
+        sequences = sequences[:, : int((sequences != model.config.pad_token_id).sum(1).max())]
+        _, _, reads = model.read_memories(context, model._shift_right(sequences), use_cache=False)
+        attention = [{name: read.weights[row].cpu() for name, read in reads.items()} for row in range(len(batch))]
+        columns = [item.texts for item in batch], scores.tolist(), facts, sequences.tolist(), attention, warnings
+        return [ValueError(bad) if bad else Outcome(*row) for bad, *row in zip(problems, *columns, strict=True)]
 
-    def postprocess(self, output: dict[str, Any]) -> list[Record]:
-        config, eos = self.model.config, self.model.config.eos_token_id
-        facts: Facts | None = output["facts"]
-        all_facts = facts.to_dicts(output["texts"]) if facts is not None else [[] for _ in output["texts"]]
-        records = []
-        for row, (texts, ids, found) in enumerate(zip(output["texts"], output["sequences"], all_facts, strict=True)):
-            scores = dict(zip(self.processor.candidates(texts), output["scores"][row], strict=False))
-            length = ids.index(eos) if eos in ids else len(ids)
-            attention = {name: weights[row, : max(length, 1)] for name, weights in output["attention"].items()}
-            # With the factual memory switched off, no fact is read.
-            on_facts = attention.get("facts", torch.zeros(max(length, 1), len(found)))[:, : len(found)]
-            on_templates = attention.get("templates", torch.zeros(1, 0)).mean(0)
-            most_read = on_templates.topk(min(_TEMPLATES_SHOWN, int(on_templates.count_nonzero())))
-            record = Record(
-                label=max(scores, key=scores.__getitem__),
-                decided_by="facts" if config.task == NLI else "generator",
-                scores=scores,
-                explanation=self.processor.decode(ids[:length], *texts),
-                facts=[
-                    fact | {"attention": share} for fact, share in zip(found, on_facts.mean(0).tolist(), strict=True)
-                ],
-                templates=[
-                    {"text": config.templates[index]["text"], "attention": share}
-                    for share, index in zip(most_read.values.tolist(), most_read.indices.tolist(), strict=True)
-                ],
-                warnings=[] if eos in ids else [f"the explanation was cut off at the limit of {length} tokens"],
-            )
-            record.inputs = dict(zip(self.processor.inputs, texts, strict=True))
-            if "facts" in attention:
-                record.word_attention = self._by_word(ids[:length], on_facts, texts)
-            records.append(record)
-        return records
+    def _write(self, context: Context, inputs: dict[str, Any], texts: int, **generation: Any) -> torch.Tensor:
+        saved = self.model.generation_config
+        limit = generation.pop("max_new_tokens", None) or saved.max_new_tokens or saved.max_length - 1
+        if texts == 1 and (generation or not is_plain_greedy(saved)):
+            return self.model.generate(**context.as_kwargs(), **generation, max_new_tokens=limit, max_length=None)[
+                :, 1:
+            ]
+        own_words = torch.cat([inputs[name] for name in ("input_ids", "candidate_ids") if name in inputs], 1)
+        return decode(self.model, context, own_words, limit, texts)
 
-    def _by_word(self, ids: list[int], attention: torch.Tensor, texts: Any) -> list[tuple[str, list[float]]]:
-        """Average (tokens, facts) attention over each word of the explanation."""
-        pieces = self.processor.tokenizer.convert_ids_to_tokens(ids)
-        starts = [index for index, piece in enumerate(pieces) if index == 0 or piece.startswith("▁")]
-        stand_ins = self.processor.stand_ins(texts)
-        return [
-            (
-                self.processor.speller.restore("".join(pieces[a:b]).lstrip("▁"), stand_ins),
-                attention[a:b].mean(0).tolist(),
-            )
-            for a, b in zip(starts, [*starts[1:], len(ids)], strict=False)
-        ]
+    def _consensus(
+        self,
+        batch: Sequence[Item],
+        facts: list[list[dict[str, Any]]],
+        inputs: dict[str, Any],
+        scores: torch.Tensor,
+        context: Context,
+        samples: torch.Tensor,
+    ) -> list[int | None]:
+        """The index of each row's best sample, or None if none will do."""
+        ranked = []
+        for item, found, candidates in zip(batch, facts, samples.tolist(), strict=True):
+            texts = [self.processor.decode(ids, *item.texts) for ids in candidates]
+            ended = [self.model.config.eos_token_id in ids for ids in candidates]
+            ranked.append(rank(texts, ended, item.texts, None if item.edits.focus is None else found[item.edits.focus]))
+        if "fact_spans" in inputs:  # The rivals keep the same fact in view, so that only the label differs.
+            given = Facts(inputs["fact_spans"], inputs["fact_scores"])
+            inputs = inputs | {"fact_focus": given.focus(context.nli_class, inputs["fact_focus"])}
+        best = scores.topk(min(3, scores.shape[1]))
+        labels = torch.where(best.values > 0, best.indices, best.indices[:, :1])[:, 1:]
+        rivals = [self.model.encode(**inputs, nli_class=label) for label in labels.T]
+        return first_for_label(self.model, context, rivals, samples, ranked)
+
+    def postprocess(self, outcome: Outcome) -> dict[str, Any]:
+        return build_record(outcome, self.model.config, self.processor)
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         self.model.save_pretrained(save_directory, **kwargs)

@@ -9,13 +9,13 @@ from transformers import BatchEncoding, PreTrainedTokenizerFast, ProcessorMixin,
 
 from .configuration_memt5 import MULTIPLE_CHOICE, NLI
 from .epr.logic import LABELS
-from .epr.tokens import check_pair, check_tokens, encode_pairs, load_epr_tokenizer, pad, save_epr_tokenizer
+from .epr.tokens import NO_WORD, Tokens, check_pair, check_tokens, encode_pairs, load_tokenizer, pad, save_tokenizer
 from .generator.answers import ASK
+from .generator.losses import IGNORED
 from .generator.spelling import Speller
 
-IGNORED = -100
-MAX_TARGET_TOKENS = 128
-_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+MAX_PAIR_TOKENS, MAX_TARGET_TOKENS = 768, 128
+HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 
 # A row's texts: (premise, hypothesis), (question, choices) or (text,).
 Texts = tuple[Any, ...]
@@ -31,6 +31,7 @@ class MemT5Processor(ProcessorMixin):
         task, answers: As in `MemT5Config`.
         inputs: The names of a row's texts, for messages.
         max_tokens: The longest pair. A longer one is refused, never cut.
+        embedder: The tokenizer of the sentence encoder in the thesis's factual memory, if the model has that.
     """
 
     def __init__(
@@ -40,12 +41,14 @@ class MemT5Processor(ProcessorMixin):
         task: str = NLI,
         answers: Sequence[str] = LABELS,
         inputs: Sequence[str] = ("premise", "hypothesis"),
-        max_tokens: int = 768,
+        max_tokens: int = MAX_PAIR_TOKENS,
+        embedder: PreTrainedTokenizerFast | None = None,
     ) -> None:
         super().__init__(tokenizer)
         self.epr, self.task, self.answers, self.inputs = epr, task, list(answers), list(inputs)
-        self.max_tokens = max_tokens
+        self.max_tokens, self.embedder = max_tokens, embedder
         self.speller = Speller(tokenizer)
+        self.headings = [self.plain_ids(f"{role}:") for role in inputs]
 
     def __call__(
         self,
@@ -86,16 +89,35 @@ class MemT5Processor(ProcessorMixin):
         stand_ins = self.stand_ins(texts)
         [tokens] = encode_pairs(self.tokenizer, [read], [tuple(self.speller.blank(text, stand_ins) for text in read)])
         example: Example = {}
-        if self.task == NLI:
-            [epr] = encode_pairs(self.epr, [read])
-            check_tokens(epr, self.max_tokens)
-            example = {"epr_input_ids": epr.ids, "epr_attention_mask": [1] * len(epr.ids), "epr_offsets": epr.offsets}
-        else:
+        for part, tokenizer in self._other_tokenizers().items():
+            [other] = encode_pairs(tokenizer, [read])
+            check_tokens(other, self.max_tokens)
+            example |= _named(other, f"{part}_")
+        if self.task != NLI:
             example["candidate_ids"] = [i for text in candidates for i in self._target_ids(text, stand_ins)]
         listed = len(example["candidate_ids"]) if self.task == MULTIPLE_CHOICE else 0
         check_tokens(tokens, self.max_tokens, texts=len(read), extra=listed)
         self.speller.fill(tokens, read, stand_ins)
-        return {"input_ids": tokens.ids, "attention_mask": [1] * len(tokens.ids), "offsets": tokens.offsets, **example}
+        return _named(self._headed(tokens)) | example
+
+    def _headed(self, tokens: Tokens) -> Tokens:
+        """Put its role before each text. T5 was pretrained that way, and learns far slower from bare separators."""
+        headed, side = Tokens([], []), 0
+        for token, offset in zip(tokens.ids, tokens.offsets, strict=True):
+            if offset[0] > side:
+                side = offset[0]
+                headed.ids.extend(self.headings[side - 1])
+                headed.offsets.extend([NO_WORD] * len(self.headings[side - 1]))
+            if offset[0]:
+                headed.ids.append(token)
+                headed.offsets.append(offset)
+        return Tokens([*headed.ids, self.tokenizer.eos_token_id], [*headed.offsets, NO_WORD])
+
+    def plain_ids(self, text: str) -> list[int]:
+        return list(self.tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def _other_tokenizers(self) -> dict[str, PreTrainedTokenizerFast]:
+        return {part: getattr(self, part) for part in ("epr", "embedder") if getattr(self, part) is not None}
 
     def supervise(self, texts: Texts, explanation: Any, label: str | None) -> Example:
         """The training targets for one row. With no explanation, the row trains the label only."""
@@ -154,8 +176,7 @@ class MemT5Processor(ProcessorMixin):
         return self.speller.stand_ins([*(text for text in texts if isinstance(text, str)), *self.candidates(texts)])
 
     def _target_ids(self, text: str, stand_ins: dict[str, str]) -> list[int]:
-        spelled = self.speller.substitute(text, stand_ins)
-        ids = self.tokenizer.backend_tokenizer.encode(spelled, add_special_tokens=False).ids
+        ids = self.plain_ids(self.speller.substitute(text, stand_ins))
         # What remains unspellable is not in the input, so the model could not learn to write it.
         unwritable = (self.tokenizer.unk_token_id, self.tokenizer.eos_token_id, self.tokenizer.pad_token_id)
         return [*(i for i in ids if i not in unwritable), self.tokenizer.eos_token_id]
@@ -165,25 +186,31 @@ class MemT5Processor(ProcessorMixin):
             "processor_class": "MemT5Processor",
             "auto_map": {"AutoProcessor": "processing_memt5.MemT5Processor"},
             **{name: getattr(self, name) for name in ("task", "answers", "inputs", "max_tokens")},
+            "other_tokenizers": list(self._other_tokenizers()),
         }
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> Any:
-        if self.epr is not None:
-            save_epr_tokenizer(self.epr, save_directory)
+        for part, tokenizer in self._other_tokenizers().items():
+            save_tokenizer(tokenizer, save_directory, part)
         return super().save_pretrained(os.fspath(save_directory), **kwargs)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> "MemT5Processor":
         source = os.fspath(pretrained_model_name_or_path)
-        options = {key: kwargs[key] for key in _HUB_OPTIONS if kwargs.get(key) is not None}
+        options = {key: kwargs[key] for key in HUB_OPTIONS if kwargs.get(key) is not None}
         saved, _ = cls.get_processor_dict(source, **options)
         if "task" not in saved:
             raise OSError(f"{source} has no processor_config.json of a MemT5 checkpoint; copy the whole folder")
         return cls(
             T5Tokenizer.from_pretrained(source, **options),
-            load_epr_tokenizer(source, **options) if saved["task"] == NLI else None,
+            **{part: load_tokenizer(source, part, **options) for part in saved["other_tokenizers"]},
             **{name: saved[name] for name in ("task", "answers", "inputs", "max_tokens")},
         )
+
+
+def _named(tokens: Tokens, prefix: str = "") -> Example:
+    values = {"input_ids": tokens.ids, "attention_mask": [1] * len(tokens.ids), "offsets": tokens.offsets}
+    return {prefix + name: value for name, value in values.items()}
 
 
 __all__ = ["MemT5Processor"]

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -21,13 +21,31 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--output", metavar="FILE", help="write JSON Lines here, not to standard output")
     parser.add_argument("--json", action="store_true", help="print one pair's record as JSON")
     parser.add_argument("--html", metavar="FILE", help="also write a self-contained page")
+    parser.add_argument("--focus", type=int, metavar="N", help="explain by way of the fact with this number")
+    parser.add_argument(
+        "--fact-labels",
+        "--fact-label",
+        type=_fact_labels,
+        action="extend",
+        metavar="N=LABEL,...",
+        help="correct some facts; the label and the explanation follow",
+    )
     add_model_options(parser)
     add_read_options(parser)
+
+
+def _fact_labels(text: str) -> list[tuple[int, str]]:
+    try:
+        return [(int(index), label) for index, label in (part.split("=") for part in text.split(","))]
+    except ValueError:
+        raise ArgumentTypeError(f"expected such as 2=entailment,3=neutral; found {text!r}") from None
 
 
 def run(args: Namespace) -> int:
     if bool(args.texts) == bool(args.input):
         raise ValueError('give either a pair, as in: memt5 explain "A dog runs." "A dog sleeps.", or --input FILE')
+    if args.input and (args.focus is not None or args.fact_labels):
+        raise ValueError("--focus and --fact-labels number the facts of one pair, so they cannot go with --input")
     files = [Path(name).resolve() for name in (args.input, args.output, args.html) if name]
     if len(set(files)) < len(files):
         raise ValueError("--input, --output and --html must be different files")
@@ -36,7 +54,7 @@ def run(args: Namespace) -> int:
     from ..view.terminal import record_text
 
     explain = load_pipeline(args)
-    records = _explain_file(explain, args) if args.input else [_explain_texts(explain, args.texts)]
+    records = _explain_file(explain, args) if args.input else [_explain_texts(explain, args)]
     failed = 0
     with ExitStack() as stack:
         page = stack.enter_context(Page(args.html)) if args.html else None
@@ -52,12 +70,13 @@ def run(args: Namespace) -> int:
     return int(bool(failed))
 
 
-def _explain_texts(explain: Any, texts: list[str]) -> Any:
-    inputs = explain.processor.inputs
+def _explain_texts(explain: Any, args: Namespace) -> Any:
+    inputs, texts = explain.processor.inputs, args.texts
     is_choice = "choices" in inputs
     if len(texts) < 3 if is_choice else len(texts) != len(inputs):
         raise ValueError(f"this model takes {' and '.join(inputs)}, each in quotes; found {len(texts)} text(s)")
-    record = explain(dict(zip(inputs, [texts[0], texts[1:]] if is_choice else texts, strict=True)), errors="record")
+    row = dict(zip(inputs, [texts[0], texts[1:]] if is_choice else texts, strict=True))
+    record = explain(row, errors="record", focus=args.focus, fact_labels=dict(args.fact_labels or ()))
     if "error" in record:
         raise ValueError(record["error"])
     return record

@@ -15,6 +15,7 @@ def add_model_options(parser: ArgumentParser) -> None:
     group.add_argument("--revision", help="a branch, tag or commit of a Hub model")
     group.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
     group.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], help="default: as saved")
+    group.add_argument("--decoding", choices=["greedy", "consensus"], help="default: greedy, which is far faster")
     group.add_argument("--batch-size", type=int, metavar="N", help="the most rows in a batch (default: 64)")
 
 
@@ -29,7 +30,7 @@ def load_pipeline(args: Namespace) -> Any:
     from ..auto import pipeline
 
     hide_loading_bars()
-    names = ("revision", "device", "dtype", "batch_size")
+    names = ("revision", "device", "dtype", "decoding", "batch_size")
     return pipeline(args.model, **{name: getattr(args, name) for name in names if getattr(args, name) is not None})
 
 

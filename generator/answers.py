@@ -3,6 +3,8 @@
 A row's `candidate_ids` are its candidate answers end to end, each closed by the end-of-sequence token.
 """
 
+from collections.abc import Mapping
+
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
@@ -19,12 +21,13 @@ def append_candidates(
     attention_mask: torch.Tensor,
     candidates: list[list[torch.Tensor]],
     answer: torch.Tensor,
-    list_when_asking: bool,
+    markers: Mapping[str, list[int]],
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """End each prompt with the answer to explain or, when asking for an answer, with the choices."""
+    """End each prompt with the answer to explain or, when asking for one, with the choices if they have a marker."""
     prompts = []
     for ids, mask, options, index in zip(input_ids, attention_mask, candidates, answer.tolist(), strict=True):
-        asked = options if list_when_asking else []
-        prompts.append(torch.cat([ids[mask.bool()], *(asked if index == ASK else [options[index]])]))
+        name, shown = ("choice", options * ("choice" in markers)) if index == ASK else ("answer", [options[index]])
+        texts, marker = ids[mask.bool()], ids.new_tensor(markers.get(name, []))
+        prompts.append(torch.cat([texts[:-1], *(part for o in shown for part in (marker, o[:-1])), texts[-1:]]))
     padded = pad_sequence(prompts, batch_first=True, padding_value=-1)
     return padded.clamp(min=0), (padded >= 0).long()

@@ -9,7 +9,7 @@ from ..configuration_memt5 import MemT5Config
 from ..modeling_memt5 import MemT5ForConditionalGeneration
 from ..processing_memt5 import MAX_TARGET_TOKENS, MemT5Processor
 
-CROSS_ENCODER = "reasoner.cross_encoder."
+CROSS_ENCODER = "reasoner.encoder.model."
 
 
 def assemble(
@@ -24,11 +24,11 @@ def assemble(
         )
     finally:
         logging.set_verbosity(verbosity)
-    model.processor = processor
+    model.processor, tokenizer = processor, processor.tokenizer
     model.generation_config.update(
         use_cache=True,
         max_length=MAX_TARGET_TOKENS + 1,
-        suppress_tokens=[processor.tokenizer.unk_token_id],
+        suppress_tokens=[config.pad_token_id, tokenizer.unk_token_id, *range(len(tokenizer), config.vocab_size)],
         begin_suppress_tokens=[config.eos_token_id],
         _from_model_config=False,
     )

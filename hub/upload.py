@@ -16,8 +16,8 @@ from .provenance import RUN_FILE, read_run
 # Only what is named here leaves the machine: no optimizer state, logs or data.
 _PARTS = (
     "config.json", "generation_config.json", "processor_config.json", "model.safetensors", "model-*-of-*.safetensors",
-    "model.safetensors.index.json", "tokenizer.json", "tokenizer_config.json", "epr_tokenizer/tokenizer.json",
-    "epr_tokenizer/tokenizer_config.json", RUN_FILE,
+    "model.safetensors.index.json", "tokenizer.json", "tokenizer_config.json", "*_tokenizer/tokenizer.json",
+    "*_tokenizer/tokenizer_config.json", RUN_FILE,
 )  # fmt: skip
 
 

@@ -1,6 +1,5 @@
 """Mines the wording that explanations share, once the words of their own pair are masked."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import groupby
@@ -13,20 +12,12 @@ from ..data.columns import Columns
 from ..data.labels import Labels, is_nli
 from ..data.options import ReadOptions
 from ..data.sources import records
+from ..data.words import flatten, words
 from ..epr.logic import LABELS
 from .bank import DEFAULT_EMBEDDER, TemplateBank
 
 GAP = "..."
 STOP_WORDS = frozenset({"a", "an", "the", "his", "her", "its", "their", "this", "these", "those"})
-
-
-def words(text: str) -> list[str]:
-    return re.findall(r"\w+(?:'\w+)*", text.lower().replace("’", "'"))
-
-
-def flatten(texts: Iterable[Any]) -> str:
-    """Join a row's inputs, of which one may be a list of choices."""
-    return " ".join(text if isinstance(text, str) else flatten(text or ()) for text in texts)
 
 
 class TemplateMiner:
@@ -51,7 +42,7 @@ class TemplateMiner:
     ) -> None:
         self.size, self.stop_words, self.embedder, self.columns = size, sorted(stop_words), embedder, columns
         # `datasets` fingerprints an instance by its attributes, and would not notice a change of code.
-        self.code = Path(__file__).read_text(encoding="utf-8")
+        self.code = [Path(file).read_bytes() for file in (__file__, words.__code__.co_filename)]
 
     def mine(self, explanation: str, *texts: Any) -> str:
         """The template of one explanation, given its row's texts. One with no words is none: ""."""

@@ -122,5 +122,5 @@ def test_words_outside_the_vocabulary_survive_the_round_trip(explain, words):
     processor, text = explain.processor, " ".join(words) + "."
     example = processor(text, "A dog.", text_target=text)
     assert processor.tokenizer.unk_token_id not in example["input_ids"]
-    assert example["input_ids"][: len(example["labels"])] == example["labels"]
+    assert example["input_ids"][len(processor.headings[0]) :][: len(example["labels"]) - 1] == example["labels"][:-1]
     assert processor.decode(example["labels"], text, "A dog.") == text

@@ -18,6 +18,7 @@ from transformers import (
 
 from memt5 import MemT5Config, MemT5Processor
 from memt5.epr.logic import LABELS
+from memt5.epr.tokens import WORD
 from memt5.generator.assembly import assemble
 
 ANIMALS = ["dog", "cat", "horse", "bird", "goat", "duck", "fox", "lamb"]
@@ -64,6 +65,11 @@ def sense_rows():
     ]
 
 
+def every_word(texts):
+    """Stands in for the phrase rules."""
+    return ([match.span() for match in WORD.finditer(text) if len(match[0]) > 2] for text in texts)
+
+
 def deberta_config(vocab_size=100, **changes):
     settings = {
         "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32,
@@ -93,7 +99,7 @@ def save_parts(folder):
         model.save_pretrained(folder / name)
         tokenizer.save_pretrained(folder / name)
 
-    sizes = {"layers": [0, 2], "phrase_size": 8, "tagger_width": 8, "classifier_width": 8}
+    sizes = {"phrase_vectors": "cross", "layers": [0, 2], "phrase_size": 8, "tagger_width": 8, "classifier_width": 8}
     texts = [
         "... is kind of ...",
         "... implies ...",
@@ -107,6 +113,7 @@ def save_parts(folder):
         dropout_rate=0.0,
         initializer_range=0.5,
         reasoner={"encoder": encoder.to_diff_dict(), **sizes},
+        marker_ids={"between": [1820]},
         fact_size=8,
         template_size=8,
         templates=[{"text": text, "label": LABELS[index // 2], "count": 9} for index, text in enumerate(texts)],
