@@ -34,12 +34,22 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--dropout", type=float, metavar="P", help="default: 0 with LoRA, 0.1 without")
     add("--templates", type=int, metavar="N", help="the bank's size; 0 switches that memory off (default: 300)")
     add("--factual-memory", action=BooleanOptionalAction, help="default: on, for NLI")
+    add("--distill", type=int, metavar="N", help="then train on its own consensus texts for N rows (default: 0)")
+    add("--distill-epochs", type=int, metavar="N", help="default: 2")
     add("--encoder", metavar="MODEL", help="train a new reasoner on this NLI cross-encoder (needs spaCy)")
+    add("--phrase-labels", metavar="FILE", help="labelled phrases of some rows, for a new reasoner")
     add("--embedder", metavar="MODEL", help="a sentence-transformers model (default: all-MiniLM-L6-v2)")
     add("--reasoner-rows", type=int, metavar="N", help="the most rows for the reasoner; 0 keeps it (default: 100000)")
     add("--reasoner-epochs", type=int, metavar="N", help="default: 5")
     add("--data-credit", metavar="TEXT", help="your data's authors and licence, for the model card")
     add("--license", metavar="ID", help="the model's licence, for the model card, such as apache-2.0")
+    add = parser.add_argument_group("the papers' variants, for NLI").add_argument
+    add("--phrase-vectors", metavar="KIND", help="local, global or concat, if --encoder is a sentence encoder")
+    add("--label-in-prompt", action=BooleanOptionalAction, help="default: on")
+    add("--memory-form", metavar="FORM", help="steering (the default) or thesis")
+    add("--memory-placement", metavar="PLACE", help="before-self-attention, or before- or after-cross-attention")
+    add("--memory-order", metavar="ORDER", help="individual (the default), facts-first or templates-first")
+    add("--memory-layer-norm", action=BooleanOptionalAction, help="default: on")
     add_read_options(parser)
 
 

@@ -3,12 +3,10 @@ import json
 import pytest
 import torch
 from safetensors.torch import load_file
-from tiny import PAIR, choice_rows, close, nli_rows, sense_rows
+from tiny import PAIR, choice_rows, close, every_word, nli_rows, sense_rows
 
 import memt5
 from memt5.data.pairs import was_seen
-from memt5.epr.tokens import WORD
-from memt5.training.examples import training_focus
 from memt5.training.lora import add_lora
 from memt5.training.trainer import MemT5Trainer
 
@@ -129,10 +127,7 @@ def test_the_command_takes_a_config_file_and_reports_its_rows_first(cli, quick, 
 
 
 def test_a_new_reasoner_learns_from_its_teachers(parts, quick, tmp_path, monkeypatch):
-    def every_word(texts):
-        return ([match.span() for match in WORD.finditer(text) if len(match[0]) > 2] for text in texts)
-
-    monkeypatch.setattr("memt5.training.prepare.PhraseRules", lambda: every_word)
+    monkeypatch.setattr("memt5.training.heads.PhraseRules", lambda: every_word)
     options = quick | {"base": parts / "t5", "encoder": str(parts / "encoder"), "reasoner_epochs": 60, "max_steps": 1}
     scores = facts_of(memt5.finetune(nli_rows(), tmp_path, **options))["reasoner"]
     assert scores["tagger_f1"] > 0.95 and scores["accuracy"] > 0.9 and scores["aligner_f1"] > 0.5
@@ -181,12 +176,6 @@ def test_doubtful_labels_or_options_stop_the_run_and_leave_the_folder_usable(qui
     with pytest.raises(ValueError, match=message):
         memt5.finetune([row | {"label": label(i)} for i, row in enumerate(nli_rows())], tmp_path, **quick, **options)
     assert not (tmp_path / "work").exists()
-
-
-def test_training_marks_the_fact_that_the_explanation_mentions():
-    facts = [{"premise": None, "hypothesis": {"text": text}, "label": "neutral"} for text in ("a tall man", "at home")]
-    assert training_focus(facts, [0.9, 0.6], "neutral", "He may not be home.") == 1
-    assert training_focus(facts, [0.9, 0.6], "neutral", "We cannot know.") == 0
 
 
 def test_every_update_weighs_a_token_alike_whatever_its_batchs_length(quick, tmp_path, monkeypatch):

@@ -61,7 +61,7 @@ def test_a_run_killed_while_saving_resumes_to_the_same_weights(options, tmp_path
     assert steps == [4, 5, 6, 7]
 
 
-@pytest.mark.parametrize("where", ["prepare.write_examples", "checkpoints.discard", "run.write_card"])
+@pytest.mark.parametrize("where", ["prepare.with_facts", "checkpoints.discard", "run.write_card"])
 def test_full_fine_tuning_resumes_from_any_stage(options, tmp_path, monkeypatch, where):
     def interrupt(*_):
         raise KeyboardInterrupt

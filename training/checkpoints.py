@@ -21,6 +21,11 @@ def whole_checkpoints(output_dir: Path) -> list[Path]:
     return [folder for folder in checkpoints(output_dir) if (folder / _WHOLE).exists()]
 
 
+def best_checkpoint(trainer: Any) -> Path:
+    """With no validation, that is the last."""
+    return Path(trainer.args.output_dir) / f"checkpoint-{trainer.state.best_global_step or trainer.state.global_step}"
+
+
 def discard(checkpoint: Path) -> None:
     (checkpoint / _WHOLE).unlink(missing_ok=True)
     shutil.rmtree(checkpoint)

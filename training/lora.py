@@ -12,8 +12,19 @@ def add_lora(model: torch.nn.Module, rank: int) -> None:
     # With alpha equal to the rank, a layer's update is exactly B @ A.
     inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, target_modules=layers), model)
     for name, module in model.named_children():
-        if name.endswith("_memory"):
-            module.requires_grad_()
+        if name.endswith(("_memory", "fusion")):
+            for key, parameter in module.named_parameters():
+                parameter.requires_grad_(not key.startswith("embedder."))
+
+
+def halve_frozen_layers(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Keep the adapted layers in bfloat16, which autocast would convert at every step. Returns their exact weights."""
+    exact = {}
+    for name, module in model.named_modules():
+        if isinstance(module, LoraLayer):
+            weight, module.cast_input_dtype_enabled = module.get_base_layer().weight, False
+            exact[f"{name}.base_layer.weight"], weight.data = weight.data, weight.data.bfloat16()
+    return exact
 
 
 def has_lora(model: torch.nn.Module) -> bool:

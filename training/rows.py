@@ -13,15 +13,11 @@ from datasets.arrow_writer import ArrowWriter
 
 from ..data.pairs import text_hash
 from ..data.reader import Reader
+from ..data.words import content_words, flatten
 from ..processing_memt5 import MemT5Processor
-from ..templates.miner import flatten, words
 
 VALIDATION_SHARE, MAX_VALIDATION_ROWS = 0.1, 1000
 JUNK_REPEATS = 5
-_FUNCTION_WORDS = re.compile(
-    "the|and|are|was|were|not|but|for|that|this|with|from|they|their|has|have|had|can|cannot|you|his|her|its|into"
-    "|there|what|where|when|who|which|would|could|does|one|most|only|because"
-)
 
 
 @dataclass
@@ -56,11 +52,6 @@ def write_dataset(file: Path, features: Features, rows: Iterable[dict[str, Any]]
             writer.write(row)
         writer.finalize()
     return Dataset.from_file(str(Path(f"{file}.part").replace(file)))
-
-
-def content_words(text: str) -> set[str]:
-    """Crude stems, enough to tell whether two texts speak of the same thing."""
-    return {word[:4].removesuffix("s") for word in words(text) if len(word) > 2 and not _FUNCTION_WORDS.fullmatch(word)}
 
 
 class RowChooser:

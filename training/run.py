@@ -14,21 +14,20 @@ from typing import Any
 from accelerate import PartialState
 from datasets import Dataset
 from filelock import FileLock
-from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainingArguments, set_seed
 
 from ..data.options import ReadOptions
 from ..data.reader import Reader
 from ..evaluation.report import evaluate
 from ..hub.card import write_card
 from ..hub.provenance import RUN_FILE, write_json
-from ..modeling_memt5 import MemT5ForConditionalGeneration
 from ..pipeline_memt5 import MemT5Pipeline
-from .checkpoints import KeepBestAndLast, StopEarly, whole_checkpoints
+from .checkpoints import best_checkpoint
 from .folder import PREPARED, WORK, prepare_once, refuse_to_overwrite
-from .lora import add_lora
-from .prepare import INITIAL_MODEL, examples_file, prepare
+from .lora import ADAPTER_FILE
+from .prepare import prepare
 from .rows import MAX_VALIDATION_ROWS
-from .settings import Settings, schedule_checks, take, total_batch_size, trainer_arguments
+from .settings import Settings, take, total_batch_size, trainer_arguments
+from .stages import distill, finished_model, train_on_explanations
 from .start import remembered_config
 from .task import survey
 from .trainer import MemT5Trainer
@@ -90,9 +89,10 @@ def finetune(
             raise OSError(f"{work} was not prepared; every machine must see the same --output-dir")
 
     with redirect_stdout(sys.stderr):  # Trainer prints its progress.
-        trainer = _train_generator(work, settings, args, options)
+        trainer = train_on_explanations(work, settings, args, options)
+        last = distill(work, settings, trainer, options) if settings.distill else trainer
     if processes.is_main_process:
-        _publish(output_dir, trainer, settings)
+        _publish(output_dir, trainer, last, settings)
     return output_dir
 
 
@@ -103,46 +103,24 @@ def _sources(data: Any) -> list[Any]:
     return list(data) if several else [] if data is None else [data]
 
 
-def _train_generator(work: Path, settings: Settings, args: Seq2SeqTrainingArguments, given: dict[str, Any]) -> Any:
-    train, validation = (Dataset.from_file(str(examples_file(work, split))) for split in ("train", "validation"))
-    schedule_checks(args, given, len(train), validate=bool(len(validation)))
-    set_seed(args.seed)
-    # On a CPU, the fused attention's backward pass is several times slower than plain matrix products.
-    attention = "eager" if args.device.type == "cpu" else None
-    model = MemT5ForConditionalGeneration.from_pretrained(work / INITIAL_MODEL, attn_implementation=attention)
-    if settings.lora_rank:
-        add_lora(model, settings.lora_rank)
-    callbacks = [KeepBestAndLast(last=args.save_total_limit or 1)]
-    args.save_total_limit, args.load_best_model_at_end = None, False
-    if settings.patience and args.eval_strategy != "no":
-        callbacks.append(StopEarly(settings.patience))
-    trainer = MemT5Trainer(
-        model=model,
-        args=args,
-        train_dataset=train,
-        eval_dataset=validation if len(validation) else None,
-        data_collator=DataCollatorForSeq2Seq(model.processor, model),
-        callbacks=callbacks,
-    )
-    trainer.resume_and_train(whole_checkpoints(Path(args.output_dir)))
-    return trainer
-
-
-def _publish(output_dir: Path, trainer: Any, settings: Settings) -> None:
-    """Put the best checkpoint at the top of the folder, with its results and card. `RUN_FILE` ends the run."""
-    work, args, state = output_dir / WORK, trainer.args, trainer.state
+def _publish(output_dir: Path, trainer: MemT5Trainer, last: MemT5Trainer, settings: Settings) -> None:
+    """Put the last stage's best checkpoint at the top of the folder, with results and card. `RUN_FILE` ends the run."""
+    work, args, state, best = output_dir / WORK, trainer.args, trainer.state, best_checkpoint(last)
     step = state.best_global_step or state.global_step
-    model = MemT5ForConditionalGeneration.from_pretrained(output_dir / f"checkpoint-{step}")
-    model.config.use_cache = True
+    model = finished_model(work, best)
     model.save_pretrained(output_dir)
+    (output_dir / ADAPTER_FILE).unlink(missing_ok=True)
+    if settings.lora_rank:
+        shutil.copyfile(best / ADAPTER_FILE, output_dir / ADAPTER_FILE)
 
     run = json.loads((work / PREPARED).read_bytes()) | {"license": settings.license, "results": []}
     run["training"] = {
-        **{name: value for name, value in asdict(settings).items() if name in ("lora_rank", "templates")},
+        **{name: value for name, value in asdict(settings).items() if name in ("lora_rank", "templates", "distill")},
         "steps": state.global_step,
         "best_step": step,
         "batch_size": total_batch_size(args),
         **{name: getattr(args, name) for name in ("learning_rate", "seed", "bf16")},
+        "distillation_steps": last.state.global_step if settings.distill else 0,
         "log": state.log_history,
     }
     rows = Dataset.from_file(str(work / "validation.arrow"))
@@ -157,4 +135,4 @@ def _publish(output_dir: Path, trainer: Any, settings: Settings) -> None:
     write_json(output_dir / RUN_FILE, run)
     shutil.rmtree(work)
     (output_dir / ".lock").unlink(missing_ok=True)
-    logger.info("Saved the model of step %d in %s", step, output_dir)
+    logger.info("Saved the model of step %d%s in %s", step, ", distilled," if settings.distill else "", output_dir)

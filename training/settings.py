@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from transformers import Seq2SeqTrainingArguments
 
+from ..configuration_memt5 import CHOICES, check_choices
+from ..epr.reasoner import CROSS, PHRASE_VECTORS
 from ..templates.bank import DEFAULT_EMBEDDER
 
 
@@ -22,8 +24,18 @@ class Settings:
     dropout: float | None = None
     templates: int = 300
     factual_memory: bool = True
+    # These five are `MemT5Config`'s. None keeps the starting model's.
+    label_in_prompt: bool | None = None
+    memory_form: str | None = None
+    memory_placement: str | None = None
+    memory_order: str | None = None
+    memory_layer_norm: bool | None = None
     patience: int = 3
+    distill: int = 0
+    distill_epochs: int = 2
     encoder: str | None = None
+    phrase_vectors: str = CROSS
+    phrase_labels: str | None = None
     embedder: str = DEFAULT_EMBEDDER
     reasoner_rows: int = 100_000
     reasoner_epochs: int = 5
@@ -32,9 +44,14 @@ class Settings:
 
     def __post_init__(self) -> None:
         self.base = None if self.base is None else str(self.base)
-        for name in ("lora_rank", "templates", "patience", "reasoner_rows", "reasoner_epochs"):
+        for name in ("lora_rank", "templates", "patience", "distill", "reasoner_rows", "reasoner_epochs"):
             if getattr(self, name) < 0:
                 raise ValueError(f"{name} cannot be negative; found {getattr(self, name)}")
+        if self.distill_epochs < 1:
+            raise ValueError(f"distill_epochs must be at least 1; found {self.distill_epochs}")
+        check_choices(self, CHOICES | {"phrase_vectors": PHRASE_VECTORS})
+        if self.encoder is None and (self.phrase_vectors != CROSS or self.phrase_labels):
+            raise ValueError("--phrase-vectors and --phrase-labels are for a new reasoner: name its --encoder too")
 
 
 def take(options: dict[str, Any], kind: Any) -> Any:

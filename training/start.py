@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from transformers import (
+    AutoModel,
     AutoModelForSequenceClassification,
     AutoTokenizer,
     PreTrainedConfig,
@@ -13,19 +14,25 @@ from transformers import (
     T5ForConditionalGeneration,
 )
 
-from ..configuration_memt5 import NLI, MemT5Config
+from ..configuration_memt5 import CLASSIFICATION, MULTIPLE_CHOICE, NLI, THESIS, MemT5Config
 from ..epr.logic import LABELS
-from ..epr.reasoner import Reasoner
+from ..epr.reasoner import CROSS, Reasoner
 from ..generator.assembly import assemble
 from ..hub.provenance import read_run
 from ..modeling_memt5 import MemT5ForConditionalGeneration
-from ..processing_memt5 import MemT5Processor
+from ..processing_memt5 import MAX_PAIR_TOKENS, MemT5Processor
 from ..starter.cache import locate
 from ..templates.bank import TemplateBank
 from .settings import Settings
 from .task import Task
 
 _NLI_PROMPT, _RANKING_PROMPT = ("implies", "neutral", "contradiction"), ("answer", "explain")
+_MARKERS = {
+    NLI: {"between": "|"},
+    CLASSIFICATION: {"answer": "answer:"},
+    MULTIPLE_CHOICE: {"answer": "answer:", "choice": "choice:"},
+}
+_VARIANT = ("label_in_prompt", "memory_form", "memory_placement", "memory_order", "memory_layer_norm")
 
 
 def remembered_config(settings: Settings) -> MemT5Config | None:
@@ -62,25 +69,46 @@ class Start:
             self.base_models = {}
             self._inherit(source, "generator")
         self.reasoner: Reasoner | None
-        self.reasoner, epr, limit = self._reasoner(source) if task.task == NLI else (None, None, {})
-        self.processor = MemT5Processor(tokenizer, epr, task.task, task.answers, task.inputs, **limit)
+        self.reasoner, epr, limit = self._reasoner(source) if task.task == NLI else (None, None, MAX_PAIR_TOKENS)
+        self.variant = self._variant()
+        self.embedder, embedder_tokenizer = None, None
+        if self.variant.get("memory_form") == THESIS and settings.factual_memory:
+            self.embedder, embedder_tokenizer = _load(AutoModel, settings.embedder)
+            self.base_models["embedder"] = settings.embedder
+            limit = min(limit, _token_limit(self.embedder.config))
+        self.processor = MemT5Processor(tokenizer, epr, task.task, task.answers, task.inputs, limit, embedder_tokenizer)
+
+    def _variant(self) -> dict[str, Any]:
+        """The form of the memories: as the settings say, or else as the starting model has it."""
+        given = {name: value for name in _VARIANT if (value := getattr(self.settings, name)) is not None}
+        if self.task.task != NLI:
+            if given:
+                raise ValueError(
+                    f"{', '.join(given)} can be set only for NLI, and this data's task is {self.task.task}"
+                )
+            return {}
+        old = self.generator.config
+        variant = {name: getattr(old, name) for name in _VARIANT if hasattr(old, name)} | given
+        if variant.get("memory_form") != THESIS and given.keys() & {"memory_placement", "memory_layer_norm"}:
+            raise ValueError("--memory-placement and --no-memory-layer-norm need --memory-form thesis")
+        return variant
 
     def _inherit(self, source: str, part: str) -> None:
         run = read_run(source)
         self.base_models |= {key: name for key, name in run.get("base_models", {}).items() if key == part}
         self.inherited_data += [data for data in run.get("data", []) if data not in self.inherited_data]
 
-    def _reasoner(self, source: str) -> tuple[Reasoner, Any, dict[str, int]]:
+    def _reasoner(self, source: str) -> tuple[Reasoner, Any, int]:
         if self.settings.encoder is not None:
             self.base_models["reasoner"] = self.settings.encoder
-            return _new_reasoner(self.settings.encoder)
+            return _new_reasoner(self.settings.encoder, self.settings.phrase_vectors)
         owner = self.generator
         if getattr(owner, "reasoner", None) is None:
             source = locate(None)
             owner = MemT5ForConditionalGeneration.from_pretrained(source)
             self.seen_pairs = np.union1d(self.seen_pairs, owner.seen_pairs.numpy())
         self._inherit(source, "reasoner")
-        return owner.reasoner, owner.processor.epr, {"max_tokens": owner.processor.max_tokens}
+        return owner.reasoner, owner.processor.epr, owner.processor.max_tokens
 
     def finish(self, bank: TemplateBank, trained_pairs: np.ndarray) -> MemT5ForConditionalGeneration:
         """Join the parts, with this run's bank and the hashes of all pairs that any of them has trained on."""
@@ -91,10 +119,13 @@ class Start:
         config = MemT5Config(
             **{name: getattr(old, name) for name in t5_fields},
             **asdict(self.task),
+            **self.variant,
+            embedder=_as_dict(self.embedder.config) if self.embedder else None,
             scale_decoder_outputs=old.scale_decoder_outputs,
             dropout_rate=(0.0 if settings.lora_rank else 0.1) if settings.dropout is None else settings.dropout,
             reasoner=self.reasoner.settings if self.reasoner else None,
-            prompt_token_ids=[self.processor.tokenizer.encode(word, add_special_tokens=False)[-1] for word in prompt],
+            prompt_token_ids=[self.processor.plain_ids(word)[-1] for word in prompt],
+            marker_ids={name: self.processor.plain_ids(text) for name, text in _MARKERS[self.task.task].items()},
             use_factual_memory=settings.factual_memory and self.task.task == NLI,
             use_template_memory=bool(len(bank)),
             template_size=bank.vectors.shape[1],
@@ -105,21 +136,36 @@ class Start:
             name: value for name, value in self.generator.state_dict().items() if not name.startswith("reasoner.")
         }
         weights |= self.reasoner.state_dict(prefix="reasoner.") if self.reasoner else {}
+        weights |= self.embedder.state_dict(prefix="factual_memory.embedder.model.") if self.embedder else {}
         pools = [0 if label is None else self.task.answers.index(label) for label in bank.labels]
         weights |= {"template_memory.vectors": bank.vectors, "template_memory.pools": torch.tensor(pools)}
         return assemble(config, weights | {"seen_pairs": seen_pairs}, self.processor)
 
 
-def _new_reasoner(name: str) -> tuple[Reasoner, Any, dict[str, int]]:
-    """Untrained heads on the embeddings and on three evenly spaced layers of an NLI cross-encoder."""
-    cross_encoder = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
-    config = cross_encoder.config
-    if sorted(label.lower() for label in config.id2label.values()) != sorted(LABELS):
-        raise ValueError(f"--encoder takes a cross-encoder with the labels {', '.join(LABELS)}; {name} has others")
-    encoder = {key: value for key, value in config.to_diff_dict().items() if key not in ("dtype", "_name_or_path")}
-    layers = sorted({config.num_hidden_layers * third // 3 for third in range(4)})
-    sizes = {"phrase_size": 384, "tagger_width": 256, "classifier_width": 512}
-    reasoner = Reasoner({"encoder": encoder, "layers": layers, **sizes})
-    reasoner.cross_encoder.load_state_dict(cross_encoder.state_dict())
-    limit = {} if getattr(config, "relative_attention", False) else {"max_tokens": config.max_position_embeddings - 2}
-    return reasoner.requires_grad_(False), AutoTokenizer.from_pretrained(name), limit
+def _new_reasoner(name: str, phrase_vectors: str) -> tuple[Reasoner, Any, int]:
+    """Untrained heads on a sentence encoder, or on a cross-encoder's embeddings and three evenly spaced layers."""
+    encoder, tokenizer = _load(AutoModelForSequenceClassification if phrase_vectors == CROSS else AutoModel, name)
+    config = encoder.config
+    settings = {"phrase_vectors": phrase_vectors, "phrase_size": 384, "tagger_width": 256, "classifier_width": 512}
+    if phrase_vectors == CROSS:
+        if sorted(label.lower() for label in config.id2label.values()) != sorted(LABELS):
+            raise ValueError(
+                f"--encoder takes a cross-encoder with the labels {', '.join(LABELS)}, and {name} has others; for a "
+                "sentence-transformers model, add --phrase-vectors local, global or concat"
+            )
+        settings["layers"] = sorted({config.num_hidden_layers * third // 3 for third in range(4)})
+    reasoner = Reasoner({"encoder": _as_dict(config), **settings})
+    reasoner.encoder.model.load_state_dict(encoder.state_dict())
+    return reasoner.requires_grad_(False), tokenizer, _token_limit(config)
+
+
+def _load(kind: Any, name: str) -> tuple[Any, Any]:
+    return kind.from_pretrained(name, dtype=torch.float32, use_safetensors=True), AutoTokenizer.from_pretrained(name)
+
+
+def _as_dict(config: PreTrainedConfig) -> dict[str, Any]:
+    return {key: value for key, value in config.to_diff_dict().items() if key not in ("dtype", "_name_or_path")}
+
+
+def _token_limit(config: PreTrainedConfig) -> int:
+    return MAX_PAIR_TOKENS if getattr(config, "relative_attention", False) else config.max_position_embeddings - 2

@@ -13,9 +13,10 @@ from pyarrow.compute import list_value_length
 from safetensors.torch import load_file, save_file
 from transformers import Seq2SeqTrainer, TrainerState
 
-from ..processing_memt5 import IGNORED
-from .lora import ADAPTER_FILE, has_lora, merge_adapter, trainable_weights
+from ..generator.losses import IGNORED, row_losses
+from .lora import ADAPTER_FILE, halve_frozen_layers, has_lora, merge_adapter, trainable_weights
 from .settings import total_batch_size
+from .vocabulary import sampled_weights
 
 logger = logging.getLogger(__name__)
 
@@ -39,8 +40,8 @@ class LengthGroupedOrder(torch.utils.data.Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         random = np.random.default_rng([self.seed, self.epoch])
         order = np.resize(random.permutation(len(self.lengths)), len(self))
-        # Sort pools of 64 batches by prompt, and then each 8 of those batches by target.
-        for lengths, size in zip(self.lengths.T, (64 * self.batch_size, 8 * self.batch_size), strict=True):
+        # Sort pools of 256 batches by prompt, and then each 8 of those batches by target.
+        for lengths, size in zip(self.lengths.T, (256 * self.batch_size, 8 * self.batch_size), strict=True):
             for start in range(0, len(order), size):
                 pool = order[start : start + size]
                 pool[:] = pool[np.argsort(lengths[pool], kind="stable")]
@@ -48,7 +49,10 @@ class LengthGroupedOrder(torch.utils.data.Sampler[int]):
 
 
 def _lengths(examples: Any) -> np.ndarray:
-    return np.stack([list_value_length(examples.data.column(name)) for name in ("input_ids", "labels")], 1)
+    """A `prompt_length` column counts also the tokens that the model adds."""
+    prompts, targets = (list_value_length(examples.data.column(name)) for name in ("input_ids", "labels"))
+    stated = "prompt_length" in examples.column_names
+    return np.stack([examples.data.column("prompt_length") if stated else prompts, targets], 1)
 
 
 def _loss_per_token(rows: Any) -> dict[str, float]:
@@ -56,8 +60,12 @@ def _loss_per_token(rows: Any) -> dict[str, float]:
 
 
 class MemT5Trainer(Seq2SeqTrainer):
-    def __init__(self, **kwargs: Any) -> None:
+    """With `target_tokens`, a mask of all the tokens in the training targets, the softmax of training is sampled."""
+
+    def __init__(self, target_tokens: torch.Tensor | None = None, **kwargs: Any) -> None:
         super().__init__(compute_metrics=_loss_per_token, **kwargs)
+        self.target_tokens = target_tokens
+        self.exact_weights = halve_frozen_layers(self.model) if self.args.bf16 else {}
 
     def resume_and_train(self, checkpoints: Sequence[Path]) -> None:
         """Go on from the last of `checkpoints`, if any, unless training had ended there."""
@@ -91,8 +99,10 @@ class MemT5Trainer(Seq2SeqTrainer):
         tokens = _lengths(self.train_dataset)[:, 1].mean() * total_batch_size(self.args)
         return torch.tensor(float(tokens), device=self.args.device)
 
-    def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        loss = super().training_step(*args, **kwargs)
+    def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+        if self.target_tokens is not None:
+            inputs = {**inputs, "token_weights": sampled_weights(self.target_tokens, self.state.global_step)}
+        loss = super().training_step(model, inputs, *args, **kwargs)
         if not loss.isfinite():
             raise self._diverged()
         return loss
@@ -113,9 +123,7 @@ class MemT5Trainer(Seq2SeqTrainer):
         """Each row's summed loss and token count. A mean of batch means would depend on how rows are batched."""
         inputs = dict(self._prepare_inputs(inputs))
         labels = inputs.pop("labels")
-        logits = model(**inputs, use_cache=False).logits
-        losses = torch.nn.functional.cross_entropy(logits.float().flatten(0, 1), labels.flatten(), reduction="none")
-        return None, losses.view_as(labels).sum(1), (labels != IGNORED).sum(1)
+        return None, row_losses(model(**inputs, use_cache=False).logits, labels), (labels != IGNORED).sum(1)
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
         if not self.args.should_save:
@@ -125,10 +133,13 @@ class MemT5Trainer(Seq2SeqTrainer):
         if not has_lora(self.model):
             super()._save(output_dir, state_dict)
             return
-        super()._save(output_dir, merge_adapter(self.model.state_dict()))
+        super()._save(output_dir, merge_adapter(self.model.state_dict() | self.exact_weights))
         save_file(trainable_weights(self.model), Path(output_dir or self.args.output_dir) / ADAPTER_FILE)
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        self.load_trained_weights(Path(resume_from_checkpoint))
+
+    def load_trained_weights(self, checkpoint: Path) -> None:
         """Load only what trains. The rest is in the model already."""
         name = ADAPTER_FILE if has_lora(self.model) else "model.safetensors"
-        self.model.load_state_dict(load_file(Path(resume_from_checkpoint) / name), strict=False)
+        self.model.load_state_dict(load_file(checkpoint / name), strict=False)
