@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import sacrebleu
 import torch
 from datasets import Dataset
 from transformers import AutoTokenizer, DataCollatorForSeq2Seq, T5ForConditionalGeneration, set_seed
@@ -23,6 +22,7 @@ import memt5
 from memt5.data.options import ReadOptions
 from memt5.data.reader import Reader
 from memt5.epr.tokens import batches_by_length
+from memt5.evaluation.bootstrap import compare_hits, compare_sacrebleu
 from memt5.training.lora import add_lora
 from memt5.training.rows import RowChooser
 from memt5.training.settings import Settings, trainer_arguments
@@ -80,29 +80,10 @@ def predict(model: Any, tokenizer: Any, rows: list[Any], candidates: Callable[[A
 
 
 def compare(ours: list[Any], plain: list[Any], rows: list[Any], gold: list[Any]) -> None:
-    references = [row.explanations for row in rows]
-    metric = sacrebleu.BLEU(lowercase=True, tokenize="intl", effective_order=True)
-
-    def row_statistics(records: list[Any]) -> np.ndarray:
-        scores = [metric.sentence_score(r["explanation"], texts) for r, texts in zip(records, references, strict=True)]
-        hits = [record["label"] == label for record, label in zip(records, gold, strict=True)]
-        return np.array(
-            [[hit, s.sys_len, s.ref_len, *s.counts, *s.totals] for hit, s in zip(hits, scores, strict=True)]
-        )
-
-    def scores(statistics: np.ndarray) -> np.ndarray:
-        hits, length, reference_length, *grams = statistics.sum(0).tolist()
-        bleu = metric.compute_bleu(grams[:4], grams[4:], length, reference_length, "exp").score
-        return np.array([100 * hits / len(statistics), bleu])
-
-    a, b = row_statistics(ours), row_statistics(plain)
-    samples = np.random.default_rng(0).integers(len(rows), size=(1000, len(rows)))
-    low, high = np.percentile([scores(a[sample]) - scores(b[sample]) for sample in samples], [2.5, 97.5], axis=0)
-    for i, name in enumerate(("accuracy", "sacrebleu")):
-        x, y = scores(a)[i], scores(b)[i]
-        print(
-            f"{name}: memt5 {x:.2f}, plain T5 {y:.2f}, difference {x - y:+.2f} (95%: {low[i]:+.2f} to {high[i]:+.2f})"
-        )
+    hits = [[r["label"] == label for r, label in zip(records, gold, strict=True)] for records in (ours, plain)]
+    texts = [[record["explanation"] for record in records] for records in (ours, plain)]
+    print(f"accuracy: {compare_hits(*hits)}")
+    print(f"sacrebleu: {compare_sacrebleu(texts[0], texts[1], [row.explanations for row in rows])}")
 
 
 def main() -> None:

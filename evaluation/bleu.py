@@ -6,7 +6,7 @@ import datasets
 import evaluate
 import sacrebleu
 
-_PROTOCOLS: dict[str, dict[str, Any]] = {
+PROTOCOLS: dict[str, dict[str, Any]] = {
     # Words are split at spaces only, so punctuation stays attached.
     "bleu": {"tokenize": "none", "smooth_method": "none"},
     "sacrebleu": {"tokenize": "intl", "smooth_method": "exp"},
@@ -31,12 +31,12 @@ class ExplanationBleu(evaluate.Metric):
         protocol: str = "sacrebleu",
         max_references: int | None = None,
     ) -> dict[str, Any]:
-        if protocol not in _PROTOCOLS:
-            raise ValueError(f"protocol must be one of {', '.join(_PROTOCOLS)}; found {protocol!r}")
+        if protocol not in PROTOCOLS:
+            raise ValueError(f"protocol must be one of {', '.join(PROTOCOLS)}; found {protocol!r}")
         kept = [[text for text in row if text and text.strip()][:max_references] for row in references]
         if not kept or not all(kept):
             raise ValueError("every prediction needs a reference that is not blank")
         # sacrebleu wants a stream for each position, with None where a row has fewer. It would score "" as a text.
         streams: Any = [[row[i] if i < len(row) else None for row in kept] for i in range(max(map(len, kept)))]
-        metric = sacrebleu.BLEU(lowercase=True, force=True, **_PROTOCOLS[protocol])
+        metric = sacrebleu.BLEU(lowercase=True, force=True, **PROTOCOLS[protocol])
         return {"score": metric.corpus_score(predictions, streams).score, "settings": str(metric.get_signature())}

@@ -1,10 +1,14 @@
-"""Accuracy, and F1 for each label, from 0 to 100."""
+"""Accuracy, F1 for each label, and calibration error, from 0 to 100."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import datasets
 import evaluate
+import numpy as np
+
+CALIBRATION_BINS = 15
 
 
 class LabelScores(evaluate.Metric):
@@ -21,3 +25,9 @@ class LabelScores(evaluate.Metric):
             "accuracy": 100 * hits.total() / len(references),
             "f1": {label: 200 * hits[label] / count for label, count in mentions.items()},
         }
+
+
+def calibration_error(confidences: Sequence[float], hits: Sequence[bool]) -> float:
+    """The expected gap between the winning score and accuracy, over bins of equal width."""
+    gaps, _ = np.histogram(confidences, CALIBRATION_BINS, (0, 1), weights=np.subtract(confidences, hits))
+    return 100 * float(np.abs(gaps).sum()) / len(hits)

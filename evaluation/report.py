@@ -13,7 +13,7 @@ from ..data.reader import Reader, Row
 from ..data.results import explain_rows
 from ..pipeline_memt5 import MemT5Pipeline
 from .bleu import ExplanationBleu
-from .label_scores import LabelScores
+from .label_scores import CALIBRATION_BINS, LabelScores, calibration_error
 from .phrase_f import FIELDS, PhraseF, as_fields
 
 Metrics = dict[str, dict[str, Any]]
@@ -43,6 +43,7 @@ def evaluate(data: Any, model: Any = None, **options: Any) -> dict[str, Any]:
     records = list(tqdm(explain_rows(explain, rows), desc="Evaluating", total=len(rows), unit="row", disable=None))
     metrics = {
         **label_metrics([record["label"] for record in records], [row.label for row in rows], config.answers),
+        "calibration_error": _calibration(records, rows),
         **_phrase_metrics(records, rows),
         **explanation_metrics([record["explanation"] for record in records], [row.explanations for row in rows]),
     }
@@ -81,6 +82,12 @@ def label_metrics(predictions: Sequence[str], gold: Sequence[str], answers: Sequ
         if label in scores["f1"]:
             metrics[f"f1_{label}"] = {"score": scores["f1"][label], "settings": f"gold rows:{gold.count(label)}"}
     return metrics
+
+
+def _calibration(records: Sequence[Mapping[str, Any]], rows: Sequence[Row]) -> dict[str, Any]:
+    hits = [record["label"] == row.label for record, row in zip(records, rows, strict=True)]
+    score = calibration_error([min(max(record["scores"].values()), 1) for record in records], hits)
+    return {"score": score, "settings": f"rows:{len(rows)}|bins:{CALIBRATION_BINS}|lower is better"}
 
 
 def explanation_metrics(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> Metrics:

@@ -9,6 +9,9 @@ from tiny import PAIR
 
 import memt5
 from memt5.evaluation import bleu
+from memt5.evaluation.bleu import ExplanationBleu
+from memt5.evaluation.bootstrap import compare_hits, compare_sacrebleu
+from memt5.evaluation.label_scores import calibration_error
 from memt5.evaluation.phrase_f import FIELDS, PhraseF, as_fields
 from memt5.evaluation.report import explanation_metrics, label_metrics
 
@@ -96,3 +99,18 @@ def test_evaluate_scores_facts_against_annotations_and_counts_what_it_skips(expl
     assert report["left_out"] == {"with no gold label": 1, "unreadable, blank or too long": 1}
     assert report["metrics"]["accuracy"]["score"] == 100 and list(fields) == list(FIELDS)
     assert max(report["metrics"]["phrase_f"]["parts"].values()) == pytest.approx(100)
+
+
+def test_calibration_error_weighs_each_bins_gap_by_its_rows():
+    assert calibration_error([0.9] * 10, [True] * 9 + [False]) == pytest.approx(0)
+    assert calibration_error([1.0, 1.0, 1.0, 0.5], [True, True, False, True]) == pytest.approx(100 * (1 + 0.5) / 4)
+
+
+def test_paired_intervals_surround_the_corpus_scores_difference():
+    references = [[f"a dog number {n} runs in a park"] for n in range(40)]
+    good, poor = ([f"a dog number {n} {verb} in a park" for n in range(40)] for verb in ("runs", "sits"))
+    mixed = good[:20] + poor[20:]
+    result = compare_sacrebleu(mixed, poor, references)
+    assert result.score == pytest.approx(ExplanationBleu().compute(predictions=mixed, references=references)["score"])
+    assert 0 < result.low < result.score - result.baseline < result.high
+    assert compare_hits([True, False] * 20, [True, False] * 20) == (50, 50, 0, 0)
