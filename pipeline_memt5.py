@@ -9,6 +9,7 @@ import torch
 from transformers import Pipeline
 
 from .configuration_memt5 import NLI, TASK_NAME, THESIS
+from .data.words import is_copy
 from .epr.edits import Edits, correct
 from .epr.facts import UNASKED, Facts
 from .epr.tokens import MAX_BATCH_TOKENS, batches_by_length
@@ -121,7 +122,7 @@ class MemT5Pipeline(Pipeline):
             for indices in batches_by_length(lengths, batch_size, max_tokens):
                 numbers, batch = zip(*(ready[index] for index in indices), strict=True)
                 with self.device_placement(), torch.no_grad():
-                    for number, outcome in zip(numbers, self._forward(batch, **decoding), strict=True):
+                    for number, outcome in zip(numbers, self._without_copies(batch, **decoding), strict=True):
                         is_error = isinstance(outcome, ValueError)
                         results[number] = failure(number, outcome) if is_error else self.postprocess(outcome)
             for number, (row, _) in chunk:
@@ -144,6 +145,17 @@ class MemT5Pipeline(Pipeline):
             raise ValueError(f"there is no {' or '.join(missing)} among the keys {list(row)!r:.100}")
         texts = tuple(row[name] for name in names)
         return Item(texts, self.processor.encode(texts), edits)
+
+    def _without_copies(self, batch: Sequence[Item], decoding: str = "greedy", **generation: Any) -> list[Any]:
+        """A greedy text that is just one of the inputs explains nothing, so its row gets the consensus text."""
+        outcomes = self._forward(batch, decoding, **generation)
+        if decoding == "greedy" and not generation.keys() & _SEARCH_OPTIONS:
+            for row, (item, outcome) in enumerate(zip(batch, outcomes, strict=True)):
+                if isinstance(outcome, Outcome) and is_copy(
+                    self.processor.decode(outcome.ids, *item.texts), item.texts
+                ):
+                    [outcomes[row]] = self._forward([item], "consensus", **generation)
+        return outcomes
 
     def _forward(self, batch: Sequence[Item], decoding: str = "greedy", **generation: Any) -> list[Any]:
         """An `Outcome` for each row, or the `ValueError` of one whose edits do not fit its facts."""

@@ -8,7 +8,7 @@ from typing import Any
 import memt5
 from memt5.data.options import ReadOptions
 from memt5.data.reader import Reader
-from memt5.data.words import mentioned_share, only_repeats, words
+from memt5.data.words import is_copy, mentioned_share, only_repeats
 from memt5.epr.facts import SIDES, deciding_fact
 from memt5.evaluation.bootstrap import compare_sacrebleu
 from memt5.evaluation.steering import unmentioned_fact, with_swapped_facts
@@ -25,7 +25,7 @@ def report_texts(records: Sequence[Any]) -> None:
     show("The explanation mentions it", (mentioned_share(f, r["explanation"]) for f, r in deciding))
     show(
         "The explanation is one of the texts",
-        (words(r["explanation"]) in map(words, r.inputs.values()) for r in records),
+        (is_copy(r["explanation"], r.inputs.values()) for r in records),
     )
     show("It has only words of one text", (only_repeats(r["explanation"], r.inputs.values()) for r in records))
 

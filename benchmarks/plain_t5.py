@@ -103,7 +103,8 @@ def main() -> None:
         model = train(kept, processor.inputs, run, tokenizer, args.output)
     rows = list(reader := read(args.validation))
     ours = explain([dict(zip(processor.inputs, row.texts, strict=True)) for row in rows])
-    plain = predict(model, tokenizer, rows, processor.candidates)
+    with torch.autocast(model.device.type, torch.bfloat16, enabled=run["bf16"]):
+        plain = predict(model, tokenizer, rows, processor.candidates)
     compare(ours, plain, rows, [reader.gold(row, processor.answers) for row in rows])
 
 

@@ -32,6 +32,11 @@ def mentioned_share(fact: Mapping[str, Any], explanation: str) -> float:
     return len(wanted.intersection(split(explanation))) / max(len(wanted), 1)
 
 
+def is_copy(explanation: str, texts: Iterable[Any]) -> bool:
+    """Whether the explanation is one of the texts, word for word."""
+    return any(words(explanation) == words(text) for text in texts if isinstance(text, str))
+
+
 def only_repeats(explanation: str, texts: Iterable[Any]) -> bool:
     """Whether the explanation has no word, articles aside, beyond those of a single one of the texts."""
     said = set(words(explanation)) - {"a", "an", "the"}

@@ -85,7 +85,7 @@ def _results(reports: Sequence[Mapping[str, Any]]) -> str:
         for report in reports
         for name, metric in report["metrics"].items()
     ]
-    method = "From raw text, with greedy decoding. Validation rows also chose the checkpoint."
+    method = "From raw text, with the default decoding. Validation rows also chose the checkpoint."
     return f"{method}\n\n{_table(('Data', 'Metric', 'Score', 'Settings'), rows)}" if rows else "None recorded."
 
 

@@ -20,8 +20,8 @@ def pack(run_folder: Path, folder: Path) -> None:
     run = read_run(str(run_folder))
     weights = load_file(run_folder / WEIGHTS)
     files = {
-        "generator.safetensors": load_file(run_folder / f"checkpoint-{run['training']['best_step']}" / ADAPTER_FILE)
-        | {name: value for name, value in weights.items() if name.startswith("template_memory.")},
+        "generator.safetensors": load_file(run_folder / ADAPTER_FILE)
+        | {name: value for name, value in weights.items() if name.startswith(("template_memory.", "output_tokens"))},
         "reasoner.safetensors": {
             name: value
             for name, value in weights.items()

@@ -16,17 +16,22 @@ from .pack import pack
 
 CREDIT = (
     "e-SNLI (Camburu et al. 2018, MIT), built on SNLI (Bowman et al. 2015, CC BY-SA 4.0). This is not the official "
-    "training split, nor a random sample of it, and it includes 7,340 pairs of the official dev split."
+    "training split, nor a random sample of it, and it includes 7,340 pairs of the official dev split. The reasoner "
+    "also learnt from model-labelled phrases for 4,999 of those pairs."
 )
 SETTINGS = {
     "base": "google-t5/t5-small",
     "encoder": "cross-encoder/nli-deberta-v3-xsmall",
-    "reasoner_rows": 110_000,
+    "phrase_labels": str(PACKAGE / "phrase_labels.jsonl.gz"),
+    "reasoner_rows": 24_000,
+    "reasoner_epochs": 4,
     "lora_rank": 32,
     "learning_rate": 2e-3,
     "per_device_train_batch_size": 64,
-    "num_train_epochs": 1,
-    "eval_steps": 1000,
+    "num_train_epochs": 2,
+    "eval_steps": 2400,
+    "save_steps": 400,
+    "distill": 10_240,
     "data_credit": CREDIT,
 }
 
@@ -35,12 +40,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("run", type=Path)
+    parser.add_argument("--epochs", type=float, default=SETTINGS["num_train_epochs"])
+    parser.add_argument("--distill", type=int, default=SETTINGS["distill"], metavar="ROWS")
     args = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("memt5").setLevel(logging.INFO)
     if not (args.run / RUN_FILE).exists():
+        budget = {"num_train_epochs": args.epochs, "distill": args.distill}
         train = [args.data / "train.jsonl.gz", args.data / "train_labels_only.jsonl.gz"]
-        finetune(train, args.run, args.data / "validation.jsonl.gz", overwrite=False, **SETTINGS)
+        finetune(train, args.run, args.data / "validation.jsonl.gz", overwrite=False, **SETTINGS | budget)
     pack(args.run, PACKAGE)
     files = [args.data / f"{name}.jsonl.gz" for name in ("validation", "test", "test_phrases")]
     results = [evaluate(file) for file in files if file.exists()]

@@ -79,6 +79,12 @@ def test_with_no_candidate_left_the_record_says_so(explain, monkeypatch):
     assert NO_CONSENSUS in record["warnings"] and record["explanation"] == explain(PAIR)["explanation"]
 
 
+def test_a_greedy_text_that_copies_an_input_gives_way_to_consensus(explain, monkeypatch):
+    greedy, consensus = explain(ROWS), explain(ROWS, decoding="consensus")
+    monkeypatch.setattr("memt5.pipeline_memt5.is_copy", lambda _, texts: texts[1] == ROWS[1]["hypothesis"])
+    assert greedy[1] != close(consensus[1]) and explain(ROWS) == close([greedy[0], consensus[1], greedy[2]])
+
+
 def test_the_option_reaches_the_commands_and_refuses_what_it_cannot_take(cli, checkpoint, explain):
     _, out, _ = cli("explain", "--model", checkpoint, *INPUTS, "--decoding", "consensus", "--json")
     assert json.loads(out) == explain(PAIR, decoding="consensus")

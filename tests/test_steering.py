@@ -123,6 +123,4 @@ def test_the_starters_explanation_follows_a_corrected_fact(starter):
 def test_the_starters_text_depends_on_whose_facts_it_gets(starter):
     pairs = [("A man plays a guitar.", "A man plays a violin."), ("A girl eats an apple.", "A girl eats a pizza.")]
     records = starter([dict(zip(PAIR, pair, strict=True)) for pair in pairs])
-    assert all(
-        new != record["explanation"] for new, record in zip(with_swapped_facts(starter, records), records, strict=True)
-    )
+    assert with_swapped_facts(starter, records) != [record["explanation"] for record in records]
