@@ -65,7 +65,8 @@ def test_evaluate_prints_each_score_with_its_settings(cli, checkpoint, jsonl):
     file = jsonl([row | {"explanation_2": "Two.", "explanation_3": "Three."} for row in nli_rows()[:6]])
     report = json.loads(cli("evaluate", "--model", checkpoint, "--data", file, "--json")[1])
     assert list(report["metrics"]) == [
-        "accuracy", "f1_entailment", "f1_neutral", "f1_contradiction", "bleu_2", "bleu_3", "sacrebleu_2", "sacrebleu_3",
+        "accuracy", "f1_entailment", "f1_neutral", "f1_contradiction", "calibration_error",
+        "bleu_2", "bleu_3", "sacrebleu_2", "sacrebleu_3",
     ]  # fmt: skip
     text = cli("evaluate", "--model", checkpoint, "--data", file)[1]
     assert all(f"{metric['score']:.2f}  {metric['settings']}" in text for metric in report["metrics"].values())
