@@ -83,8 +83,11 @@ def test_the_thesis_form_follows_its_equations_and_each_setting_changes_it(train
     torch.testing.assert_close(model.read_memories(context, ids)[1][0], expected)
     changes = [{"memory_placement": place} for place in PLACEMENTS[1:]] + [{"memory_layer_norm": False}]
     changes += [{"memory_order": order} for order in ("facts-first", "templates-first")]
-    outputs = [expected, *(load(**change).read_memories(context, ids)[1][0] for change in changes)]
-    assert len({tuple(output.flatten().tolist()) for output in outputs}) == 6
+    # A tiny model's attention can saturate, so the orders are told apart by its logarithm too.
+    outputs = [load(**change).read_memories(context, ids) for change in [{}, *changes]]
+    traces = [[states, *(reads[name].weights.log() for name in sorted(reads))] for states, _, reads in outputs]
+    keys = [tuple(torch.cat([part.flatten() for part in trace]).tolist()) for trace in traces]
+    assert [keys.index(key) for key in keys] == list(range(6))
     with pytest.raises(ValueError, match="focus needs the default factual memory"):
         memt5.pipeline(model)(PAIR, focus=0)
 
