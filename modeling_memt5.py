@@ -295,7 +295,8 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
         kwargs.pop("labels", None)
         kwargs.pop("template_id", None)
         if "encoder_outputs" not in kwargs:
-            pair = {"input_ids": inputs} | {name: kwargs.pop(name) for name in _PAIR_INPUTS if name in kwargs}
+            pair: dict[str, Any] = {"input_ids": inputs}
+            pair |= {name: kwargs.pop(name) for name in _PAIR_INPUTS if name in kwargs}
             kwargs.update(self.encode(**pair).as_kwargs())
         return super().generate(None, *args, **kwargs)
 

@@ -13,7 +13,7 @@ def main() -> None:
     rows = list(reader := Reader(sys.argv[1], ReadOptions(), "test", SIDES))
     reasoner = memt5.PhraseReasoner.from_pretrained(*sys.argv[2:3])
     labels = reasoner({side: [row.texts[i] for row in rows] for i, side in enumerate(SIDES)})["predicted_label"]
-    hits = [label == reader.gold(row, LABELS) for label, row in zip(labels, rows, strict=True)]
+    hits = [label == reader.gold(row, list(LABELS)) for label, row in zip(labels, rows, strict=True)]
     print(f"Accuracy: {sum(hits) / len(hits):.2%} of {len(hits):,}")
 
 

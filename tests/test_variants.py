@@ -83,11 +83,11 @@ def test_the_thesis_form_follows_its_equations_and_each_setting_changes_it(train
     torch.testing.assert_close(model.read_memories(context, ids)[1][0], expected)
     changes = [{"memory_placement": place} for place in PLACEMENTS[1:]] + [{"memory_layer_norm": False}]
     changes += [{"memory_order": order} for order in ("facts-first", "templates-first")]
-    # A tiny model's attention can saturate, so the orders are told apart by its logarithm too.
-    outputs = [load(**change).read_memories(context, ids) for change in [{}, *changes]]
-    traces = [[states, *(reads[name].weights.log() for name in sorted(reads))] for states, _, reads in outputs]
-    keys = [tuple(torch.cat([part.flatten() for part in trace]).tolist()) for trace in traces]
-    assert [keys.index(key) for key in keys] == list(range(6))
+    variants = [load(**change) for change in [{}, *changes]]
+    for variant in variants:
+        # With one template in the label's pool, its query could make no difference.
+        variant.template_memory.pools[:] = context.nli_class
+    assert len({tuple(variant.read_memories(context, ids)[0].flatten().tolist()) for variant in variants}) == 6
     with pytest.raises(ValueError, match="focus needs the default factual memory"):
         memt5.pipeline(model)(PAIR, focus=0)
 
