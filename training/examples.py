@@ -61,7 +61,7 @@ class ExampleWriter:
             example["template_id"] = self.template_ids.get(template, -1)
             example["prompt_length"] = len(inputs["input_ids"])
             if self.reads_facts:
-                focus = row.get("focus", training_focus(row["facts"], deciding, label, explanation))
+                focus = row["focus"] if "focus" in row else training_focus(row["facts"], deciding, label, explanation)
                 example["fact_focus"] = focus
                 example["prompt_length"] += quoted[deciding if focus == UNASKED else focus]
             yield example
