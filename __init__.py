@@ -13,6 +13,7 @@ _HOMES = {
     "MemT5Processor": "auto",
     "PhraseReasoner": "epr.preprocessor",
     "TemplateMiner": "templates.miner",
+    "audit": "auditing.report",
     "evaluate": "evaluation.report",
     "finetune": "training.run",
     "pipeline": "auto",

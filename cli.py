@@ -1,5 +1,6 @@
 """The `memt5` command. Results go to standard output; progress and messages go to standard error."""
 
+import gc
 import io
 import logging
 import os
@@ -8,9 +9,25 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from . import __version__, hub_upload, train
-from .commands import evaluate, explain, export
+from .commands import audit, evaluate, explain, export
 
-_COMMANDS = {"explain": explain, "evaluate": evaluate, "train": train, "export": export, "upload": hub_upload}
+_COMMANDS = {
+    "explain": explain,
+    "evaluate": evaluate,
+    "audit": audit,
+    "train": train,
+    "export": export,
+    "upload": hub_upload,
+}
+
+
+def launch() -> None:
+    """Run `main` as the whole of a process."""
+    # Loading makes a million lasting objects. Searching those for garbage, on the way in and out, takes over a second.
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,4 +69,4 @@ def _set_up_process() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    launch()

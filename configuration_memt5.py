@@ -38,6 +38,7 @@ class MemT5Config(T5Config):
         columns: For each role, such as `premise` or `label`, its column in the training data.
         label_map: How the training data's label values map to `answers`.
         reasoner: The settings of `Reasoner`; None unless the task is `nli`.
+        selector: The settings of `Selector`, which an explain-first system for NLI has in the reasoner's place.
         prompt_token_ids: The prompt's first token: one for each NLI label, or else one to ask for an answer and one
             to ask for an explanation.
         label_in_prompt: Whether an NLI prompt has that token.
@@ -61,6 +62,7 @@ class MemT5Config(T5Config):
     columns: dict[str, str] = field(default_factory=lambda: {"premise": "premise", "hypothesis": "hypothesis"})
     label_map: dict[str, str] = field(default_factory=dict)
     reasoner: dict[str, Any] | None = None
+    selector: dict[str, Any] | None = None
     prompt_token_ids: list[int] = field(default_factory=lambda: [3, 4, 5])
     label_in_prompt: bool = True
     marker_ids: dict[str, list[int]] = field(default_factory=dict)
@@ -95,6 +97,15 @@ class MemT5Config(T5Config):
             "AutoModelForSeq2SeqLM": model,
         }
         self.custom_pipelines = {TASK_NAME: {"impl": "pipeline_memt5.MemT5Pipeline", "pt": ["AutoModelForSeq2SeqLM"]}}
+
+    @property
+    def decided_by(self) -> str:
+        return "facts" if self.reasoner else "explanations" if self.selector else "generator"
+
+    @property
+    def reads_label(self) -> bool:
+        """Whether the generator is told which answer to explain."""
+        return self.task != NLI or self.label_in_prompt or bool(self.use_template_memory and self.templates)
 
 
 __all__ = ["MemT5Config"]

@@ -16,10 +16,12 @@ from .epr.facts import UNASKED, Facts
 from .epr.reasoner import Reasoner
 from .generator.answers import ASK, append_candidates, split_candidates
 from .generator.context import Context
-from .generator.decoding import CACHE_NAMES, vocabulary
+from .generator.decoding import CACHE_NAMES
+from .generator.head import Head, Shortlist
 from .generator.losses import IGNORED, guidance_loss, row_losses, token_loss
-from .generator.memory import FactualMemory, Read, TemplateMemory, TemplateStore, magnitude
+from .generator.memory import FactualMemory, Memories, TemplateMemory, TemplateStore
 from .generator.prompt import fact_prompt
+from .generator.selector import Selector
 from .generator.thesis import FUSE, Fusion, ThesisFactualMemory, ThesisTemplateMemory, place_memories
 from .hub.code import copy_code
 from .processing_memt5 import MemT5Processor
@@ -48,7 +50,7 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
     accepts_loss_kwargs = True
     # T5's own pattern, "wo", would also match the reasoner's word embeddings.
     _keep_in_fp32_modules = {"DenseReluDense.wo"}
-    _no_split_modules = ["T5Block", "Reasoner", "FactualMemory", "ThesisFactualMemory", "TemplateMemory"]
+    _no_split_modules = ["T5Block", "Reasoner", "Selector", "FactualMemory", "ThesisFactualMemory", "TemplateMemory"]
     processor: MemT5Processor | None = None
     # (vocabulary,): the tokens that the pipeline may write, besides those of a row's own texts.
     output_tokens: torch.Tensor
@@ -57,6 +59,7 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
         super().__init__(config)
         size, is_thesis = config.d_model, config.memory_form == THESIS
         self.reasoner = Reasoner(config.reasoner).requires_grad_(False) if config.reasoner else None
+        self.selector = Selector(config.selector).requires_grad_(False) if config.selector else None
         self.factual_memory: FactualMemory | ThesisFactualMemory | None = None
         self.template_memory: TemplateStore | None = None
         self.fusion: Fusion | None = None
@@ -99,7 +102,8 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
                 stack.set_attn_implementation("eager")
 
     def frozen_parts(self) -> list[nn.Module]:
-        return [part for part in (self.reasoner, getattr(self.factual_memory, "embedder", None)) if part is not None]
+        parts = self.reasoner, self.selector, getattr(self.factual_memory, "embedder", None)
+        return [part for part in parts if part is not None]
 
     @torch.no_grad()
     def find_facts(self, **inputs: Any) -> Facts:
@@ -116,6 +120,8 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
     @torch.no_grad()
     def rank_answers(self, **inputs: Any) -> torch.Tensor:
         """Return (batch, candidates) probabilities, from the likelihood of each candidate's text. Padding gets 0."""
+        if len(self.config.answers) == 1:
+            return torch.ones(len(inputs["input_ids"]), 1, device=self.device)
         context = self.encode(**{**inputs, "nli_class": torch.full_like(inputs["input_ids"][:, 0], ASK)})
         candidates = split_candidates(inputs["candidate_ids"], self.config.eos_token_id)
         likelihoods = self.shared.weight.new_full((len(candidates), max(map(len, candidates))), -torch.inf).float()
@@ -129,11 +135,17 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
         """The (batch,) log-probability of each row's target ids, among those and `output_tokens`."""
         states, _, _ = self.read_memories(context, self._shift_right(targets), use_cache=False)
         real = targets != IGNORED
-        rows, (columns, barred) = real.nonzero()[:, 0], vocabulary(self, targets.clamp(min=0))
-        logits = nn.functional.linear(states[real], self.lm_head.weight[columns]).float()
-        scores = logits.masked_fill_(barred[rows], -torch.inf).log_softmax(-1)
-        own = scores.gather(1, torch.searchsorted(columns, targets[real])[:, None])[:, 0]
+        head = self.output_head(targets.clamp(min=0))
+        scores = head(states[real], real.nonzero()[:, 0]).log_softmax(-1)
+        own = scores[head.tokens == targets[real][:, None]]
         return own.new_zeros(targets.shape).masked_scatter(real, own).sum(1)
+
+    def output_head(self, own_ids: torch.Tensor) -> Head:
+        """The output layer for `output_tokens` and each row's `own_ids`."""
+        return Head(self.shortlist(), own_ids)
+
+    def shortlist(self) -> Shortlist:
+        return Shortlist(self)
 
     def encode(self, fact_rows: torch.Tensor | None = None, keep_marks: bool = False, **inputs: Any) -> Context:
         """Decide what `inputs` leave open (facts, label, focus), build the prompt, and run T5's encoder.
@@ -148,6 +160,8 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
         if missing := [name for name in needed if inputs.get(name) is None]:
             raise ValueError(f"MemT5 needs {', '.join(missing)}: pass everything that its processor returns")
         ids, mask, label = inputs["input_ids"], inputs["attention_mask"], inputs.get("nli_class")
+        if self.selector is not None and label is None:
+            raise ValueError("this model decides by reading its own explanations: call its pipeline, or pass nli_class")
         if config.task == NLI:
             facts = self.find_facts(**inputs) if label is None or memory is not None else None
             label = facts.sentence_scores().argmax(-1) if facts is not None and label is None else label
@@ -171,7 +185,8 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
             context = Context(states, prompt.mask, label, memory.slots(states, prompt), facts.sides.any(-1), words)
         else:
             mask = nn.functional.pad(mask, (opening.shape[1], 0), value=1)
-            context = Context(self.encoder(input_ids=torch.cat([opening, ids], 1), attention_mask=mask)[0], mask, label)
+            states = self.encoder(inputs_embeds=self.shared(torch.cat([opening, ids], 1)), attention_mask=mask)[0]
+            context = Context(states, mask, label)
             if facts is not None and isinstance(memory, ThesisFactualMemory):
                 slots = memory.slots(facts, *(inputs[name] for name in _EMBEDDER_INPUTS))
                 context = context._replace(fact_slots=slots, fact_mask=facts.sides.any(-1))
@@ -182,15 +197,20 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
 
     def read_memories(
         self, context: Context, decoder_input_ids: Any, **kwargs: Any
-    ) -> tuple[torch.Tensor, Any, dict[str, Read]]:
-        """Run T5's decoder with the memories. Returns the states for `lm_head`, its output, and the reads by name."""
-        reads: dict[str, Read] = {}
+    ) -> tuple[torch.Tensor, Any, dict[str, torch.Tensor]]:
+        """Run T5's decoder with the memories. Returns the states for `lm_head`, its output, and attention by memory."""
+        if self.factual_memory is not None and context.fact_slots is None:
+            raise ValueError("encoder_outputs come without the facts: pass **model.encode(**inputs).as_kwargs()")
+        pool = context.nli_class.clamp(max=0) if self.config.task == MULTIPLE_CHOICE else context.nli_class
+        facts = () if self.factual_memory is None else (context.fact_slots, context.fact_mask)
+        memories = self.memories()
+        weights: list[torch.Tensor] = []
 
         def fuse(states: torch.Tensor) -> torch.Tensor:
-            reads.update(self._query(states, context))
-            if self.fusion is not None:
-                return self.fusion(states, reads.values())
-            return states + magnitude(states) * sum(read.update for read in reads.values())
+            assert self.fusion is not None
+            reads = memories.read(states, pool, *facts)
+            weights[:] = [read.weights for read in reads]
+            return self.fusion(states, reads)
 
         output = self.decoder(
             input_ids=decoder_input_ids,
@@ -198,23 +218,14 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
             encoder_attention_mask=context.attention_mask,
             **kwargs | ({FUSE: fuse} if self.fusion else {}),
         )
-        states = output[0] if self.fusion else fuse(output[0])
-        return states * self.model_dim**-0.5 if self.config.scale_decoder_outputs else states, output, reads
+        states = output[0]
+        if memories.names and not self.fusion:
+            states, *weights = memories(states, pool, *facts)
+        states = states * self.model_dim**-0.5 if self.config.scale_decoder_outputs else states
+        return states, output, dict(zip(memories.names, weights, strict=True))
 
-    def _query(self, query: torch.Tensor, context: Context) -> dict[str, Read]:
-        memories: list[tuple[str, nn.Module, tuple[Any, ...]]] = []
-        if self.factual_memory is not None:
-            if context.fact_slots is None:
-                raise ValueError("encoder_outputs come without the facts: pass **model.encode(**inputs).as_kwargs()")
-            memories.append(("facts", self.factual_memory, (context.fact_slots, context.fact_mask)))
-        if self.template_memory is not None:
-            pool = context.nli_class.clamp(max=0) if self.config.task == MULTIPLE_CHOICE else context.nli_class
-            memories.append(("templates", self.template_memory, (pool,)))
-        reads, order = {}, self.config.memory_order
-        for name, memory, arguments in memories[:: -1 if order == "templates-first" else 1]:
-            reads[name] = memory(query, *arguments)
-            query = query if order == "individual" else reads[name].update
-        return reads
+    def memories(self) -> Any:
+        return Memories(self.factual_memory, self.template_memory, self.config.memory_order)
 
     @can_return_tuple
     def forward(
@@ -267,7 +278,7 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
             kwargs["use_cache"] = False
         kwargs["inputs_embeds"] = kwargs.pop("decoder_inputs_embeds", None)
         kwargs["attention_mask"] = decoder_attention_mask
-        states, output, reads = self.read_memories(context, decoder_input_ids, **kwargs)
+        states, output, attention = self.read_memories(context, decoder_input_ids, **kwargs)
 
         logits = None if self.training and labels is not None else self.lm_head(states)
         loss = None
@@ -277,7 +288,7 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
                 loss = token_loss(states[real], self.lm_head.weight, labels[real], token_weights)
             else:
                 loss = row_losses(logits, labels).sum()
-            loss = loss + self.config.attention_loss_weight * guidance_loss(context, reads, labels, template_id)
+            loss = loss + self.config.attention_loss_weight * guidance_loss(context, attention, labels, template_id)
             # Dividing by the whole update's token count makes gradient accumulation exact.
             loss = loss / torch.as_tensor(real.sum() if num_items_in_batch is None else num_items_in_batch).clamp(min=1)
         return Seq2SeqLMOutput(

@@ -5,28 +5,26 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, repeat
 from typing import Any, NamedTuple
 
-import torch
 from transformers import Pipeline
 
-from .configuration_memt5 import NLI, TASK_NAME, THESIS
-from .data.words import is_copy
-from .epr.edits import Edits, correct
-from .epr.facts import UNASKED, Facts
-from .epr.tokens import MAX_BATCH_TOKENS, batches_by_length
-from .generator.consensus import SAMPLES, first_for_label, rank
-from .generator.context import Context
-from .generator.decoding import decode, is_plain_greedy
+from .configuration_memt5 import TASK_NAME, THESIS
+from .engine.twin import Engine
+from .epr.edits import Edits
+from .epr.tokens import MAX_BATCH_TOKENS
+from .generator.decisions import by_explanations, by_facts, by_ranking
+from .generator.decoding import is_plain_greedy
+from .generator.drafting import continuations
 from .generator.records import Outcome, build_record
+from .generator.writer import DECODINGS, Batch, Writer
 
-DECODINGS = ("greedy", "consensus")
-NO_CONSENSUS = "every candidate only repeated an input or argued for another label, so this is the greedy text"
+_BATCH_SIZE = 64
 # Rows are sorted by length within windows of this many batches, so memory does not grow with the input.
 _WINDOW = 16
 _SEARCH_OPTIONS = {
     "min_new_tokens", "num_beams", "length_penalty", "do_sample", "temperature", "top_k", "top_p",
     "repetition_penalty", "no_repeat_ngram_size",
 }  # fmt: skip
-_OPTIONS = {"errors", "decoding", "focus", "fact_labels", "max_new_tokens", *_SEARCH_OPTIONS}
+_OPTIONS = {"errors", "decoding", "focus", "fact_labels", "contrast", "labels_only", "max_new_tokens", *_SEARCH_OPTIONS}
 
 
 class Item(NamedTuple):
@@ -40,10 +38,15 @@ class MemT5Pipeline(Pipeline):
 
     A dict gives one record and a list gives a list. Any other iterable, such as a `Dataset`, gives an iterator.
 
+    Args:
+        precision: `"int8"`, `"bfloat16"` or `"float32"`. By default, the fastest on the device.
+
     Options, for the constructor or a call:
         batch_size: The most rows in a batch (64).
         errors: `"raise"`, or `"record"` to give `{"error": ..., "row": N}` in the place of a bad row.
         decoding: `"greedy"`, or `"consensus"` for the text that 16 repeatable samples agree with most.
+        labels_only: Give the label and the facts, and skip the explanation.
+        contrast: Add `alternatives`, with the explanation for each other label.
         focus: The index of the fact to explain by.
         fact_labels: Corrections such as `{2: "entailment"}`. The label and the explanation follow from them.
             For a list of rows, both this and `focus` can be lists too, with None for a row to leave alone.
@@ -53,9 +56,16 @@ class MemT5Pipeline(Pipeline):
     _load_processor = _load_tokenizer = _load_image_processor = _load_video_processor = False
     _load_feature_extractor = False
 
-    def __init__(self, model: Any, processor: Any = None, task: str = TASK_NAME, **kwargs: Any) -> None:
+    def __init__(
+        self, model: Any, processor: Any = None, task: str = TASK_NAME, precision: str | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(model.eval(), processor=processor or model.processor, task=task, **kwargs)
         model.use_fastest_attention(self.device)
+        self.engine = Engine(model, precision)
+        templates = sorted(model.config.templates, key=lambda template: -template["count"])
+        self._wording = continuations(
+            self.processor.plain_ids(part) for it in templates for part in it["text"].split("...")
+        )
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
         if unknown := sorted(set(options) - _OPTIONS):
@@ -74,11 +84,17 @@ class MemT5Pipeline(Pipeline):
         if more or isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
             raise TypeError(f"expected one dict or list, found {(inputs, *more)!r:.60}. {self._usage()}")
         options = self._forward_params | self._sanitize_parameters(**options)[1]
-        batch_size = next(size for size in (batch_size, self._batch_size, 64) if size is not None)
+        batch_size = next(size for size in (batch_size, self._batch_size, _BATCH_SIZE) if size is not None)
         if batch_size < 1:
             raise ValueError(f"batch_size must be at least 1; found {batch_size}")
         if options.get("decoding") == "consensus" and (clash := sorted(options.keys() & _SEARCH_OPTIONS)):
             raise ValueError(f"consensus decoding draws its own samples, and cannot take {', '.join(clash)}")
+        if options.get("labels_only") and (
+            clash := [k for k in ("contrast", "focus") if options.get(k, False) is not False]
+        ):
+            raise ValueError(f"labels_only writes no explanation, so it cannot take {' or '.join(clash)}")
+        if options.get("contrast") and not self.model.config.reads_label:
+            raise ValueError("contrast needs a generator that is told the label, and this one is not")
         single = isinstance(inputs, Mapping)
         count = len(inputs) if isinstance(inputs, list | tuple) else None
         edits = self._edits(options.pop("focus", None), options.pop("fact_labels", None), count)
@@ -89,8 +105,8 @@ class MemT5Pipeline(Pipeline):
 
     def _edits(self, focus: Any, fact_labels: Any, rows: int | None) -> Iterable[Edits]:
         config = self.model.config
-        if config.task != NLI and (focus is not None or fact_labels):
-            raise ValueError("focus and fact_labels need facts, and only a model for NLI has them")
+        if config.reasoner is None and (focus is not None or fact_labels):
+            raise ValueError("focus and fact_labels need facts, and this model finds none")
         if focus is not None and (config.memory_form == THESIS or not config.use_factual_memory):
             raise ValueError("focus needs the default factual memory, which this model was trained without")
         if not any(isinstance(value, list) for value in (focus, fact_labels)):
@@ -101,7 +117,7 @@ class MemT5Pipeline(Pipeline):
         return list(map(Edits.checked, *columns))
 
     def _stream(
-        self, rows: Iterator[tuple[int, Any]], window: int, batch_size: int, errors: str = "raise", **decoding: Any
+        self, rows: Iterator[tuple[int, Any]], window: int, batch_size: int, errors: str = "raise", **options: Any
     ) -> Iterator[dict[str, Any]]:
         def failure(number: int, error: Exception, advice: str = "") -> dict[str, Any]:
             if errors == "raise":
@@ -109,7 +125,14 @@ class MemT5Pipeline(Pipeline):
                 raise type(error)(f"{place}{error}{advice}") from None
             return {"error": str(error), "row": number}
 
-        max_tokens = MAX_BATCH_TOKENS // (4 if decoding.get("decoding") == "consensus" else 1)
+        def finish(indices: list[int]) -> list[Any]:
+            outcomes = self._forward([ready[index][1] for index in indices], **options)
+            return [
+                it if isinstance(it, ValueError) else self.postprocess(it, options.get("contrast", False))
+                for it in outcomes
+            ]
+
+        max_tokens = MAX_BATCH_TOKENS // (8 if options.get("decoding") == "consensus" else 1)
         while chunk := list(islice(rows, window)):
             results: dict[int, dict[str, Any]] = {}
             ready = []
@@ -119,12 +142,9 @@ class MemT5Pipeline(Pipeline):
                 except (TypeError, ValueError) as error:
                     results[number] = failure(number, error, f". {self._usage()}")
             lengths = [len(item.inputs["input_ids"]) for _, item in ready]
-            for indices in batches_by_length(lengths, batch_size, max_tokens):
-                numbers, batch = zip(*(ready[index] for index in indices), strict=True)
-                with self.device_placement(), torch.no_grad():
-                    for number, outcome in zip(numbers, self._without_copies(batch, **decoding), strict=True):
-                        is_error = isinstance(outcome, ValueError)
-                        results[number] = failure(number, outcome) if is_error else self.postprocess(outcome)
+            found = self.engine.workers.map_rows(finish, lengths, batch_size, max_tokens)
+            for (number, _), record in zip(ready, found, strict=True):
+                results[number] = failure(number, record) if isinstance(record, ValueError) else record
             for number, (row, _) in chunk:
                 if isinstance(row, Mapping) and row.get("id") is not None:
                     results[number]["id"] = row["id"]
@@ -146,83 +166,52 @@ class MemT5Pipeline(Pipeline):
         texts = tuple(row[name] for name in names)
         return Item(texts, self.processor.encode(texts), edits)
 
-    def _without_copies(self, batch: Sequence[Item], decoding: str = "greedy", **generation: Any) -> list[Any]:
-        """A greedy text that is just one of the inputs explains nothing, so its row gets the consensus text."""
-        outcomes = self._forward(batch, decoding, **generation)
-        if decoding == "greedy" and not generation.keys() & _SEARCH_OPTIONS:
-            for row, (item, outcome) in enumerate(zip(batch, outcomes, strict=True)):
-                if isinstance(outcome, Outcome) and is_copy(
-                    self.processor.decode(outcome.ids, *item.texts), item.texts
-                ):
-                    [outcomes[row]] = self._forward([item], "consensus", **generation)
-        return outcomes
-
-    def _forward(self, batch: Sequence[Item], decoding: str = "greedy", **generation: Any) -> list[Any]:
+    def _forward(
+        self, items: Sequence[Item], labels_only: bool = False, contrast: bool = False, **decoding: Any
+    ) -> Any:
         """An `Outcome` for each row, or the `ValueError` of one whose edits do not fit its facts."""
-        model, inputs = self.model, dict(self.processor.pad([item.inputs for item in batch]).to(self.device))
-        facts: list[list[dict[str, Any]]] = [[] for _ in batch]
-        problems: list[str | None] = [None] * len(batch)
-        if model.config.task == NLI:
-            found = model.find_facts(**inputs)
-            problems = list(map(Edits.problem, (item.edits for item in batch), found.sides.any(-1).sum(1).tolist()))
-            batch = [item._replace(edits=Edits()) if bad else item for item, bad in zip(batch, problems, strict=True)]
-            found = correct(found, [item.edits for item in batch])
-            facts, scores = found.to_dicts([item.texts for item in batch]), model.reasoner.label_scores(found)
-            focus = [UNASKED if item.edits.focus is None else item.edits.focus for item in batch]
-            inputs.update(fact_spans=found.spans, fact_scores=found.scores, fact_focus=found.spans.new_tensor(focus))
-        else:
-            scores = model.rank_answers(**inputs)
-        context = model.encode(**inputs, nli_class=scores.argmax(-1))
-        warnings = [item.edits.warnings(row) for item, row in zip(batch, facts, strict=True)]
-        if decoding == "consensus":
-            samples = self._write(context, inputs, 1 + SAMPLES, **generation).unflatten(0, (len(batch), -1))
-            chosen = self._consensus(batch, facts, inputs, scores, context, samples)
-            sequences = samples[range(len(batch)), [index or 0 for index in chosen]]
-            warnings = [row + [NO_CONSENSUS] * (index is None) for row, index in zip(warnings, chosen, strict=True)]
-        else:
-            sequences = self._write(context, inputs, 1, **generation)
-        # One parallel pass over the finished texts gives their attention, whichever way they were decoded.
-        sequences = sequences[:, : int((sequences != model.config.pad_token_id).sum(1).max())]
-        _, _, reads = model.read_memories(context, model._shift_right(sequences), use_cache=False)
-        attention = [{name: read.weights[row].cpu() for name, read in reads.items()} for row in range(len(batch))]
-        columns = [item.texts for item in batch], scores.tolist(), facts, sequences.tolist(), attention, warnings
-        return [ValueError(bad) if bad else Outcome(*row) for bad, *row in zip(problems, *columns, strict=True)]
+        with self.device_placement(), self.engine.running() as model:
+            write, batch = self.writer(model, **decoding), self._batch(items)
+            if model.selector is not None:
+                decision = by_explanations(model, write, batch)
+            elif model.reasoner is not None:
+                decision = by_facts(model, batch, [item.edits for item in items])
+            else:
+                decision = by_ranking(model, batch)
+            places = 0 if labels_only else decision.scores.shape[1] if contrast else 1
+            written = (
+                decision.written
+                if places and decision.written
+                else write.ranked(decision.batch, decision.scores, places)
+            )
+        columns = batch.texts, decision.scores.tolist(), decision.facts, decision.warnings, written
+        return [
+            ValueError(bad) if bad else Outcome(*row) for bad, *row in zip(decision.problems, *columns, strict=True)
+        ]
 
-    def _write(self, context: Context, inputs: dict[str, Any], texts: int, **generation: Any) -> torch.Tensor:
+    def candidates(self, rows: Sequence[Any]) -> list[list[str]]:
+        """For each row, the explanations that an explain-first system's selector would read."""
+        items = [self.preprocess(row, Edits()) for row in rows]
+
+        def finish(indices: list[int]) -> list[list[str]]:
+            with self.device_placement(), self.engine.running() as model:
+                found = self.writer(model).candidates(self._batch([items[index] for index in indices]))
+            return [[explanation.text for explanation in row] for row in found]
+
+        return self.engine.workers.map_rows(finish, [len(item.inputs["input_ids"]) for item in items], _BATCH_SIZE)
+
+    def _batch(self, items: Sequence[Item]) -> Batch:
+        inputs = self.processor.pad([item.inputs for item in items]).to(self.device)
+        return Batch([item.texts for item in items], dict(inputs), [None] * len(items))
+
+    def writer(self, model: Any, decoding: str = "greedy", max_new_tokens: int | None = None, **search: Any) -> Writer:
         saved = self.model.generation_config
-        limit = generation.pop("max_new_tokens", None) or saved.max_new_tokens or saved.max_length - 1
-        if texts == 1 and (generation or not is_plain_greedy(saved)):
-            return self.model.generate(**context.as_kwargs(), **generation, max_new_tokens=limit, max_length=None)[
-                :, 1:
-            ]
-        own_words = torch.cat([inputs[name] for name in ("input_ids", "candidate_ids") if name in inputs], 1)
-        return decode(self.model, context, own_words, limit, texts)
+        limit = max_new_tokens or saved.max_new_tokens or saved.max_length - 1
+        searches = search or not is_plain_greedy(saved)
+        return Writer(model, self.model, self.processor, self._wording, limit, decoding, search if searches else None)
 
-    def _consensus(
-        self,
-        batch: Sequence[Item],
-        facts: list[list[dict[str, Any]]],
-        inputs: dict[str, Any],
-        scores: torch.Tensor,
-        context: Context,
-        samples: torch.Tensor,
-    ) -> list[int | None]:
-        """The index of each row's best sample, or None if none will do."""
-        ranked = []
-        for item, found, candidates in zip(batch, facts, samples.tolist(), strict=True):
-            texts = [self.processor.decode(ids, *item.texts) for ids in candidates]
-            ended = [self.model.config.eos_token_id in ids for ids in candidates]
-            ranked.append(rank(texts, ended, item.texts, None if item.edits.focus is None else found[item.edits.focus]))
-        if "fact_spans" in inputs:  # The rivals keep the same fact in view, so that only the label differs.
-            given = Facts(inputs["fact_spans"], inputs["fact_scores"])
-            inputs = inputs | {"fact_focus": given.focus(context.nli_class, inputs["fact_focus"])}
-        best = scores.topk(min(3, scores.shape[1]))
-        labels = torch.where(best.values > 0, best.indices, best.indices[:, :1])[:, 1:]
-        rivals = [self.model.encode(**inputs, nli_class=label) for label in labels.T]
-        return first_for_label(self.model, context, rivals, samples, ranked)
-
-    def postprocess(self, outcome: Outcome) -> dict[str, Any]:
-        return build_record(outcome, self.model.config, self.processor)
+    def postprocess(self, outcome: Outcome, contrast: bool = False) -> dict[str, Any]:
+        return build_record(outcome, self.model.config, self.processor, contrast)
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         self.model.save_pretrained(save_directory, **kwargs)

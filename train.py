@@ -25,7 +25,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--overwrite", action="store_true", default=None, help="replace the run in --output-dir")
     add("--config", type=Path, metavar="FILE", help="YAML or JSON with any of these options; the command line wins")
     add("--from", "--model", dest="base", metavar="MODEL", help="any MemT5, T5 or Flan-T5 (default: the starter)")
-    add("--task", choices=["nli", "classification", "multiple-choice"], help="default: what the data suggests")
+    add(
+        "--task",
+        choices=["nli", "classification", "multiple-choice", "generation"],
+        help="default: what the data suggests",
+    )
     add("--max-steps", type=int, metavar="N", help="default: 5 epochs, or until validation stops improving")
     add(
         "--patience", type=int, metavar="N", help="validations without gain before stopping; 0 never stops (default: 3)"
@@ -50,6 +54,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--memory-placement", metavar="PLACE", help="before-self-attention, or before- or after-cross-attention")
     add("--memory-order", metavar="ORDER", help="individual (the default), facts-first or templates-first")
     add("--memory-layer-norm", action=BooleanOptionalAction, help="default: on")
+    add = parser.add_argument_group(
+        "explain-first systems, which decide by reading their own explanations"
+    ).add_argument
+    add("--selector", metavar="FORM", help="single; or NILE's independent, aggregate or append")
+    add("--selector-reads-pair", action=BooleanOptionalAction, help="default: off")
+    add("--negative-samples", action=BooleanOptionalAction, help="default: off")
+    add("--selector-rows", type=int, metavar="N", help="default: 20000")
+    add("--selector-epochs", type=int, metavar="N", help="default: 1")
     add_read_options(parser)
 
 

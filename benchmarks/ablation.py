@@ -19,7 +19,7 @@ from memt5.data.options import ReadOptions
 from memt5.data.reader import Reader
 from memt5.epr.facts import SIDES
 from memt5.evaluation.bootstrap import Comparison, compare_sacrebleu
-from memt5.hub.provenance import RUN_FILE, read_run, write_json
+from memt5.hub.provenance import RUN_FILE, write_json
 
 BATCH, CONTROL = 64, "label in the prompt only"
 SHARED = {"base": "google-t5/t5-small", "reasoner_rows": 0, "learning_rate": 2e-3, "eval_strategy": "no"}
@@ -45,7 +45,7 @@ def explanations(folder: Path, settings: Mapping[str, Any], train: list[Any], sc
         budget = {"num_train_epochs": 1, "per_device_train_batch_size": BATCH}
         memt5.finetune(train, folder, scored[:1], **SHARED, **budget, **settings)
     if not (file := folder / "explanations.json").exists():
-        explain = memt5.pipeline(folder, dtype="bfloat16" if read_run(str(folder))["training"]["bf16"] else None)
+        explain = memt5.pipeline(folder)
         write_json(file, [record["explanation"] for record in explain(scored)])
     return list(json.loads(file.read_bytes()))
 

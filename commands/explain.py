@@ -21,6 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--output", metavar="FILE", help="write JSON Lines here, not to standard output")
     parser.add_argument("--json", action="store_true", help="print one pair's record as JSON")
     parser.add_argument("--html", metavar="FILE", help="also write a self-contained page")
+    parser.add_argument("--labels-only", action="store_true", help="give the label and the facts, and no explanation")
+    parser.add_argument("--contrast", action="store_true", help="also explain each other label")
     parser.add_argument("--focus", type=int, metavar="N", help="explain by way of the fact with this number")
     parser.add_argument(
         "--fact-labels",
@@ -53,7 +55,7 @@ def run(args: Namespace) -> int:
     from ..view.page import Page
     from ..view.terminal import record_text
 
-    explain = load_pipeline(args)
+    explain = load_pipeline(args, labels_only=args.labels_only, contrast=args.contrast)
     records = _explain_file(explain, args) if args.input else [_explain_texts(explain, args)]
     failed = 0
     with ExitStack() as stack:

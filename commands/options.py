@@ -14,7 +14,7 @@ def add_model_options(parser: ArgumentParser) -> None:
     group.add_argument("--model", help="a checkpoint folder or Hub id (default: the starter)")
     group.add_argument("--revision", help="a branch, tag or commit of a Hub model")
     group.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
-    group.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], help="default: as saved")
+    group.add_argument("--precision", choices=["int8", "bfloat16", "float32"], help="default: the fastest")
     group.add_argument("--decoding", choices=["greedy", "consensus"], help="default: greedy, which is far faster")
     group.add_argument("--batch-size", type=int, metavar="N", help="the most rows in a batch (default: 64)")
 
@@ -26,12 +26,13 @@ def hide_loading_bars() -> None:
     logging.set_tqdm_hook(lambda factory, args, kwargs: factory(*args, **kwargs | {"disable": True}))
 
 
-def load_pipeline(args: Namespace) -> Any:
+def load_pipeline(args: Namespace, **options: Any) -> Any:
     from ..auto import pipeline
 
     hide_loading_bars()
-    names = ("revision", "device", "dtype", "decoding", "batch_size")
-    return pipeline(args.model, **{name: getattr(args, name) for name in names if getattr(args, name) is not None})
+    names = ("revision", "device", "precision", "decoding", "batch_size")
+    options |= {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    return pipeline(args.model, **options)
 
 
 def add_read_options(parser: ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from .reader import Row
 
 
-def explain_rows(explain: Any, rows: Iterable[Row]) -> Iterator[dict[str, Any]]:
+def explain_rows(explain: Any, rows: Iterable[Row], **options: Any) -> Iterator[dict[str, Any]]:
     """Yield a record or an error for each row, in order and with the row's id.
 
     If the source fails part way, the rows before that point are still yielded.
@@ -22,7 +22,7 @@ def explain_rows(explain: Any, rows: Iterable[Row]) -> Iterator[dict[str, Any]]:
 
     originals, sent = tee(until_failure())
     roles = explain.processor.inputs
-    records = explain((dict(zip(roles, row.texts, strict=False)) for row in sent), errors="record")
+    records = explain((dict(zip(roles, row.texts, strict=False)) for row in sent), errors="record", **options)
     for row, record in zip(originals, records, strict=True):
         if "error" in record or row.error:
             record = {"error": row.error or record["error"], "row": row.number}

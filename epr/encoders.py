@@ -28,7 +28,10 @@ class CrossEncoder(nn.Module):
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the tokens' states, and the encoder's own (batch, 3) probabilities for `LABELS`."""
-        output = self.model(input_ids, attention_mask=attention_mask, output_hidden_states=True)
+        return self.read(self.model.get_input_embeddings()(input_ids), attention_mask)
+
+    def read(self, embeddings: torch.Tensor, mask: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor]:
+        output = self.model(inputs_embeds=embeddings, attention_mask=mask, output_hidden_states=True)
         layers = torch.stack([output.hidden_states[layer] for layer in self.layers], 2)
         column = {name.lower(): index for index, name in self.model.config.id2label.items()}
         opinion = output.logits.float().softmax(-1)[:, [column[label] for label in LABELS]]

@@ -38,6 +38,15 @@ class Facts(NamedTuple):
             for pair, spans, scores in zip(pairs, self.spans.tolist(), self.scores.tolist(), strict=True)
         ]
 
+    def with_rows(self, rows: torch.Tensor, others: "Facts") -> "Facts":
+        """These facts, but `others` for `rows`."""
+        count = max(self.spans.shape[1], others.spans.shape[1])
+
+        def widened(table: torch.Tensor) -> torch.Tensor:
+            return torch.cat([table, table.new_zeros(len(table), count - table.shape[1], *table.shape[2:])], 1)
+
+        return Facts(*(widened(own).index_copy_(0, rows, widened(new)) for own, new in zip(self, others, strict=True)))
+
     @property
     def sides(self) -> torch.Tensor:
         return self.spans[..., 1] > 0

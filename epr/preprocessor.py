@@ -14,11 +14,12 @@ from transformers.initialization import no_init_weights
 from transformers.utils import cached_file
 
 from ..data.columns import Columns
+from ..engine.twin import Engine
 from ..starter.cache import locate
 from .facts import SIDES
 from .logic import LABELS
 from .reasoner import Reasoner, reasoner_inputs
-from .tokens import Pair, Tokens, batches_by_length, check_pair, check_tokens, encode_pairs, load_tokenizer
+from .tokens import Pair, Tokens, check_pair, check_tokens, encode_pairs, load_tokenizer
 
 _PREFIX = "reasoner."
 
@@ -28,6 +29,7 @@ class PhraseReasoner:
 
     Args:
         columns: Column names that are not the usual ones, as for `--columns`.
+        precision: As for the pipeline.
 
     >>> rows = rows.map(PhraseReasoner.from_pretrained(), batched=True)  # doctest: +SKIP
     """
@@ -39,8 +41,9 @@ class PhraseReasoner:
         max_tokens: int,
         batch_size: int = 64,
         columns: str | Mapping[str, Any] | None = None,
+        precision: str | None = None,
     ) -> None:
-        self.model, self.tokenizer, self.max_tokens = model.eval(), tokenizer, max_tokens
+        self.engine, self.tokenizer, self.max_tokens = Engine(model.eval(), precision), tokenizer, max_tokens
         self.batch_size, self.columns = batch_size, columns
 
     @classmethod
@@ -66,7 +69,10 @@ class PhraseReasoner:
         max_tokens = json.loads(fetch("processor_config.json").read_bytes())["max_tokens"]
         return cls(model.to(device), load_tokenizer(source, "epr", revision=revision), max_tokens, **options)
 
-    @torch.no_grad()
+    @property
+    def model(self) -> Any:
+        return self.engine.model
+
     def __call__(self, batch: Mapping[str, Sequence[str]]) -> dict[str, list[Any]]:
         columns, header = Columns(self.columns), tuple(batch)
         premises, hypotheses = (batch[columns.find(role, header)[0]] for role in columns.layout(header, SIDES))
@@ -74,13 +80,15 @@ class PhraseReasoner:
             raise ValueError("the reasoner takes batches: rows.map(reasoner, batched=True)")
         pairs = list(zip(premises, hypotheses, strict=True))
         tokens = [self._encode(pair) for pair in pairs]
-        results: dict[str, list[Any]] = {"facts": [None] * len(pairs), "predicted_label": [None] * len(pairs)}
-        for indices in batches_by_length([len(row.ids) for row in tokens], self.batch_size):
-            facts = self.model(*reasoner_inputs([tokens[i] for i in indices], self.model.device))
-            found = zip(facts.to_dicts([pairs[i] for i in indices]), facts.sentence_scores().argmax(-1), strict=True)
-            for index, (row, label) in zip(indices, found, strict=True):
-                results["facts"][index], results["predicted_label"][index] = row, LABELS[label]
-        return results
+
+        def find(indices: list[int]) -> list[tuple[Any, int]]:
+            with self.engine.running() as model:
+                facts = model(*reasoner_inputs([tokens[i] for i in indices], self.engine.device))
+            labels = facts.sentence_scores().argmax(-1).tolist()
+            return list(zip(facts.to_dicts([pairs[i] for i in indices]), labels, strict=True))
+
+        found = self.engine.workers.map_rows(find, [len(row.ids) for row in tokens], self.batch_size)
+        return {"facts": [facts for facts, _ in found], "predicted_label": [LABELS[label] for _, label in found]}
 
     def _encode(self, pair: Pair) -> Tokens:
         try:
@@ -93,10 +101,11 @@ class PhraseReasoner:
 
     def __getstate__(self) -> dict[str, Any]:
         """`datasets` hashes this state to find its cache, so it holds the weights, the settings and the code."""
+        folders = Path(__file__).parent, Path(__file__).parents[1] / "engine"
         return {
             **self.__dict__,
-            "model": (self.model.settings, self.model.device, dict(self.model.state_dict())),
-            "code": [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))],
+            "engine": (self.model.settings, self.model.device, dict(self.model.state_dict()), self.engine.precision),
+            "code": [file.read_bytes() for folder in folders for file in sorted(folder.glob("*.py"))],
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -104,8 +113,8 @@ class PhraseReasoner:
             # A forked worker hangs if it enters the thread pool that it inherited.
             torch.set_num_threads(1)
         del state["code"]
-        settings, device, weights = state["model"]
-        self.__dict__.update(state, model=_build(settings, weights).to(device))
+        settings, device, weights, precision = state["engine"]
+        self.__dict__.update(state, engine=Engine(_build(settings, weights).to(device), precision))
 
 
 def _build(settings: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -> Reasoner:

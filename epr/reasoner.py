@@ -81,9 +81,9 @@ class Reasoner(nn.Module):
 
     def encode(self, ids: torch.Tensor, mask: torch.Tensor, offsets: torch.Tensor) -> tuple[torch.Tensor, Any]:
         """Return (batch, tokens, size) states, and the encoder's own label probabilities if it has any."""
-        if isinstance(self.encoder, CrossEncoder):
-            return self.encoder(ids, mask)
-        return self.encoder(ids, mask, offsets), None
+        if isinstance(self.encoder, SentenceEncoder):
+            return self.encoder(ids, mask, offsets), None
+        return self.encoder(ids, mask)
 
     def read(self, states: torch.Tensor, ids: torch.Tensor, mask: torch.Tensor, offsets: torch.Tensor) -> Reading:
         phrases = self.tagger.find(states, offsets)

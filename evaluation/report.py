@@ -40,12 +40,15 @@ def evaluate(data: Any, model: Any = None, **options: Any) -> dict[str, Any]:
         raise ValueError(
             f"{reader.name} has no row to score: {', '.join(f'{n:,} {why}' for why, n in left_out.items())}"
         )
-    records = list(tqdm(explain_rows(explain, rows), desc="Evaluating", total=len(rows), unit="row", disable=None))
+    stream = explain_rows(explain, rows, labels_only=not any(row.explanations for row in rows))
+    records = list(tqdm(stream, desc="Evaluating", total=len(rows), unit="row", disable=None))
     metrics = {
         **label_metrics([record["label"] for record in records], [row.label for row in rows], config.answers),
         "calibration_error": _calibration(records, rows),
         **_phrase_metrics(records, rows),
-        **explanation_metrics([record["explanation"] for record in records], [row.explanations for row in rows]),
+        **explanation_metrics(
+            [record.get("explanation", "") for record in records], [row.explanations for row in rows]
+        ),
     }
     return {"data": reader.name, "rows": len(rows), "left_out": dict(left_out), "metrics": metrics}
 

@@ -1,79 +1,101 @@
 """Greedy decoding and repeatable sampling, in one loop that a row leaves as soon as it is finished."""
 
-from typing import Any
+from dataclasses import fields
+from typing import Any, NamedTuple
 
 import torch
+from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
 from .context import Context
 
 # The cache's argument has a different name in different releases of transformers.
 CACHE_NAMES = ("cache", "past_key_values")
+CACHE = next(field.name for field in fields(BaseModelOutputWithPastAndCrossAttentions) if field.name in CACHE_NAMES)
 TOP_K, TEMPERATURE = 8, 0.8
-# Dropping rows copies the cache, so finished ones wait until they are this share of the batch.
-_IDLE_SHARE = 0.2
 _OBEYED = {
     "max_length", "max_new_tokens", "use_cache", "suppress_tokens", "begin_suppress_tokens", "output_attentions",
-    "output_hidden_states", "transformers_version", "_from_model_config",
+    "output_hidden_states", "transformers_version",
 }  # fmt: skip
+
+
+class Written(NamedTuple):
+    ids: torch.Tensor  # (texts, steps), padded
+    attention: dict[str, torch.Tensor]  # (texts, steps, slots) for each memory that the model has
 
 
 def is_plain_greedy(generation_config: Any) -> bool:
     """Whether `decode` does all that a saved config asks for."""
-    return all(name in _OBEYED or name.endswith("_token_id") for name in generation_config.to_diff_dict())
+    stated = (name for name, value in vars(generation_config).items() if value is not None)
+    return all(name in _OBEYED or name.startswith("_") or name.endswith("_token_id") for name in stated)
 
 
-def decode(model: Any, context: Context, prompt_ids: torch.Tensor, limit: int, texts: int = 1) -> torch.Tensor:
-    """Write `texts` texts for each row, of which the first is greedy. Returns (batch * texts, steps) padded ids.
+def decode(model: Any, context: Context, prompt_ids: torch.Tensor, limit: int, texts: int = 1) -> Written:
+    """Write `texts` texts for each row, one after another. The first of them is greedy.
 
     A row can write the model's `output_tokens` and those in its own `prompt_ids`. Its samples depend on nothing else
     in the batch, nor on any random state.
     """
-    config, device = model.config, prompt_ids.device
-    columns, barred = vocabulary(model, prompt_ids)
-    head = model.lm_head.weight[columns]
-    draws = _draws(texts, limit).to(device)
-    sequences = prompt_ids.new_full((len(prompt_ids) * texts, limit), config.pad_token_id)
-    active = torch.arange(len(sequences), device=device)
-    finished = torch.zeros_like(active, dtype=torch.bool)
-    tokens = prompt_ids.new_full((len(prompt_ids),), config.decoder_start_token_id)
-    # The first step is the same for all of a row's texts, and projects the encoder's states for the cache.
-    keep: torch.Tensor | None = active // texts if texts > 1 else None
-    cache: dict[str, Any] = {}
+    config, head = model.config, model.output_head(prompt_ids)
+    draws = _draws(texts, limit).to(prompt_ids.device) if texts > 1 else None
+    active = torch.arange(len(prompt_ids), device=prompt_ids.device)
+    tokens = torch.full_like(active, config.decoder_start_token_id)
+    cache, steps = None, []
     for step in range(limit):
-        states, output, _ = model.read_memories(context, tokens[:, None], use_cache=True, **cache)
-        logits = (states[:, 0].to(head.dtype) @ head.T).float().masked_fill_(barred, -torch.inf)
+        states, output, attention = model.read_memories(context, tokens[:, None], use_cache=True, **{CACHE: cache})
+        cache, weights = output[CACHE], [read[:, 0] for read in attention.values()]
+        logits = head(states[:, 0], active // texts if step else active)
         if step == 0:
-            cache = {name: value for name, value in output.items() if name in CACHE_NAMES}
+            logits[:, head.tokens == config.eos_token_id] = -torch.inf
+            # From here on the cache stands for the encoder's states.
             context = context._replace(states=context.states[..., :1], fact_token_ids=None)
-            logits = logits.masked_fill(columns == config.eos_token_id, -torch.inf).repeat_interleave(texts, 0)
-        chosen = logits.argmax(-1) if texts == 1 else _sample(logits, draws[active % texts, step])
-        tokens = columns[chosen].masked_fill(finished, config.pad_token_id)
-        sequences[active, step] = tokens
-        finished |= tokens == config.eos_token_id
-        if finished.all():
+            if texts > 1:  # The first step is the same for all of a row's texts.
+                rows = active.repeat_interleave(texts)
+                cache.batch_select_indices(rows)
+                context, logits, weights = context.take(rows), logits[rows], [row[rows] for row in weights]
+                active = torch.arange(len(rows), device=rows.device)
+        tokens = head.tokens[best_tokens(logits) if draws is None else _sample(logits, draws[active % texts, step])]
+        steps.append((active, torch.full_like(active, step), tokens, *weights))
+        going = tokens != config.eos_token_id
+        if not (count := int(going.sum())):
             break
-        if keep is None and finished.float().mean() >= _IDLE_SHARE:
-            keep = (~finished).nonzero()[:, 0]
-            active, tokens, finished = active[keep], tokens[keep], finished[keep]
-        if keep is not None:
-            for stored in cache.values():
-                stored.batch_select_indices(keep)
-            context, barred, keep = context.take(keep), barred[keep], None
-    return sequences[:, : step + 1]
+        if count < len(active):
+            keep = _close_up(cache, going, count)
+            context, active, tokens = context.take(keep), active[keep], tokens[keep]
+
+    rows, places, ids, *weights = map(torch.cat, zip(*steps, strict=True))
+
+    def laid_out(values: torch.Tensor, padding: int = 0) -> torch.Tensor:
+        table = values.new_full((len(prompt_ids) * texts, step + 1, *values.shape[1:]), padding)
+        return table.index_put_((rows, places), values)
+
+    return Written(laid_out(ids, config.pad_token_id), dict(zip(attention, map(laid_out, weights), strict=True)))
 
 
-def vocabulary(model: Any, prompt_ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The tokens that any row can write, and a (batch, those tokens) mask of the ones that a row cannot."""
-    allowed = model.output_tokens.repeat(len(prompt_ids), 1).scatter_(1, prompt_ids, True)
-    allowed[:, model.generation_config.suppress_tokens or []] = False
-    columns = allowed.any(0).nonzero()[:, 0]
-    return columns, ~allowed[:, columns]
+def cache_layers(cache: Any) -> list[Any]:
+    return [*cache.self_attention_cache.layers, *cache.cross_attention_cache.layers]
+
+
+def _close_up(cache: Any, going: torch.Tensor, count: int) -> torch.Tensor:
+    """Move the last rows that go on into the places of finished ones, so that no other row of the cache is copied."""
+    keep = torch.arange(count, device=going.device)
+    holes, movers = (~going[:count]).nonzero()[:, 0], going[count:].nonzero()[:, 0] + count
+    keep[holes] = movers
+    for layer in cache_layers(cache):
+        for stored in (layer.keys, layer.values):
+            stored.index_copy_(0, holes, stored.index_select(0, movers))
+        layer.keys, layer.values = layer.keys[:count], layer.values[:count]
+    return keep
+
+
+def best_tokens(logits: torch.Tensor) -> torch.Tensor:
+    """On a CPU, only NumPy's argmax uses vector instructions."""
+    return torch.from_numpy(logits.numpy().argmax(-1)) if logits.is_cpu else logits.argmax(-1)
 
 
 def _draws(texts: int, steps: int) -> torch.Tensor:
     """(texts, steps) quantiles: zero for the greedy text and, at each step, evenly spread over the others."""
     noise = torch.rand(steps, 2, texts - 1, generator=torch.Generator().manual_seed(0), device="cpu")
-    spread = (noise[:, 0].argsort(-1) + noise[:, 1]) / max(texts - 1, 1)
+    spread = (noise[:, 0].argsort(-1) + noise[:, 1]) / (texts - 1)
     return torch.nn.functional.pad(spread, (1, 0)).T
 
 

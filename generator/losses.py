@@ -6,7 +6,6 @@ import torch
 from torch.nn.functional import cross_entropy, linear
 
 from .context import Context
-from .memory import Read
 
 IGNORED = -100
 
@@ -31,15 +30,15 @@ def token_loss(
 
 
 def guidance_loss(
-    context: Context, reads: Mapping[str, Read], labels: torch.Tensor, template_id: torch.Tensor | None
+    context: Context, attention: Mapping[str, torch.Tensor], labels: torch.Tensor, template_id: torch.Tensor | None
 ) -> torch.Tensor | float:
     """Draw each step's attention to the facts that hold its token, and to the target's own template."""
     loss: torch.Tensor | float = 0.0
     if context.fact_token_ids is not None:
         holds = (labels[:, :, None, None] == context.fact_token_ids[:, None]).any(-1)
-        loss += _attention_loss(reads["facts"].weights, holds)
-    if template_id is not None and "templates" in reads:
-        weights = reads["templates"].weights
+        loss += _attention_loss(attention["facts"], holds)
+    if template_id is not None and "templates" in attention:
+        weights = attention["templates"]
         own = torch.arange(weights.shape[-1], device=labels.device) == template_id[:, None]
         loss += _attention_loss(weights, own[:, None] & (labels != IGNORED)[..., None])
     return loss

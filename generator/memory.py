@@ -86,6 +86,29 @@ class TemplateMemory(TemplateStore):
         return self.attention(states, slots, self.pools == pool[:, None])
 
 
+class Memories(nn.Module):
+    """The decoder's access to the memories that a model has, which keeps them among its own modules."""
+
+    def __init__(self, facts: nn.Module | None, templates: nn.Module | None, order: str) -> None:
+        super().__init__()
+        self.facts, self.templates, self.order = facts, templates, order
+        names = [name for name in ("facts", "templates") if getattr(self, name) is not None]
+        self.names = names[:: -1 if order == "templates-first" else 1]
+
+    def read(self, query: torch.Tensor, pool: torch.Tensor, *facts: torch.Tensor) -> list[Read]:
+        """One read for each of `names`. `facts` are the slots and their mask."""
+        reads = []
+        for name in self.names:
+            reads.append(getattr(self, name)(query, *(facts if name == "facts" else [pool])))
+            query = query if self.order == "individual" else reads[-1].update
+        return reads
+
+    def forward(self, states: torch.Tensor, pool: torch.Tensor, *facts: torch.Tensor) -> list[torch.Tensor]:
+        """The states with all that was read added, and then the weights of each read."""
+        reads = self.read(states, pool, *facts)
+        return [states + magnitude(states) * sum(read.update for read in reads), *(read.weights for read in reads)]
+
+
 def magnitude(states: torch.Tensor) -> torch.Tensor:
     """The root mean square of each state. Additions are scaled by it, as it differs greatly between T5 models."""
     return states.detach().float().square().mean(-1, keepdim=True).sqrt().to(states.dtype)

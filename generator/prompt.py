@@ -46,7 +46,8 @@ def fact_prompt(
     """
     rows, keep_marks = donors or (torch.arange(len(ids), device=ids.device), True)
     members, is_focus = fact_members(facts, offsets), one_hot(focus, facts.scores.shape[1])
-    traits = torch.cat([facts.scores, facts.sides, is_focus[..., None]], -1).float()
+    # A score's last bits vary with the batch, and must not reach the text.
+    traits = torch.cat([(facts.scores * 128).round() / 128, facts.sides, is_focus[..., None]], -1).float()
     marks = torch.einsum("bksl,bkt->blst", members.to(traits.dtype), traits).flatten(2)
     flags = torch.stack([torch.ones_like(asked), asked], -1)[:, None].expand(-1, ids.shape[1], -1)
     quote = ids[rows], torch.cat([marks, flags], -1)[rows]

@@ -1,7 +1,9 @@
 import json
+import os
 
 import pytest
 import tiny
+import torch
 from hypothesis import HealthCheck, settings
 
 import memt5
@@ -22,6 +24,10 @@ class RootIsNotAPackage:
 
 def pytest_configure(config):
     config.pluginmanager.register(RootIsNotAPackage())
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        # Threads that spin for each other's cores would slow both processes several times over.
+        os.environ["OMP_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ import memt5
 from memt5.generator.consensus import first_for_label, rank
 from memt5.generator.decoding import decode
 from memt5.generator.losses import token_loss
-from memt5.pipeline_memt5 import NO_CONSENSUS
+from memt5.generator.writer import NO_CONSENSUS
 from memt5.training.distillation import balanced
 from memt5.training.trainer import MemT5Trainer
 from memt5.training.vocabulary import output_tokens, sampled_weights
@@ -35,7 +35,7 @@ def test_consensus_is_the_same_again_alone_and_under_any_seed(explain):
 def test_the_first_sample_is_greedy_and_the_others_vary(model):
     inputs = model.processor(*INPUTS, return_tensors="pt")
     with torch.no_grad():
-        samples = decode(model, model.encode(**inputs), inputs["input_ids"], 6, texts=5).tolist()
+        samples = decode(model, model.encode(**inputs), inputs["input_ids"], 6, texts=5).ids.tolist()
     assert samples[0] == model.generate(**inputs)[0, 1:].tolist() and len(set(map(tuple, samples))) > 2
 
 
@@ -43,7 +43,7 @@ def test_a_model_writes_only_its_output_tokens_and_the_rows_own_until_it_trains_
     model.output_tokens[:] = torch.arange(len(model.output_tokens)) == 99
     inputs = model.processor(*([row[side] for row in nli_rows()[::50]] for side in PAIR), return_tensors="pt")
     with torch.no_grad():
-        written = decode(model, model.encode(**inputs), inputs["input_ids"], 6)
+        written = decode(model, model.encode(**inputs), inputs["input_ids"], 6).ids
     assert all(
         set(row.tolist()) <= {0, 99, *own.tolist()} for row, own in zip(written, inputs["input_ids"], strict=True)
     )
@@ -74,15 +74,15 @@ def test_a_candidate_that_is_likelier_under_another_label_is_passed_over(model, 
 
 
 def test_with_no_candidate_left_the_record_says_so(explain, monkeypatch):
-    monkeypatch.setattr("memt5.pipeline_memt5.rank", lambda *_: [])
+    monkeypatch.setattr("memt5.generator.writer.rank", lambda *_: [])
     record = explain(PAIR, decoding="consensus")
     assert NO_CONSENSUS in record["warnings"] and record["explanation"] == explain(PAIR)["explanation"]
 
 
 def test_a_greedy_text_that_copies_an_input_gives_way_to_consensus(explain, monkeypatch):
-    monkeypatch.setattr("memt5.pipeline_memt5.first_for_label", lambda *arguments: [3] * len(arguments[-1]))
+    monkeypatch.setattr("memt5.generator.writer.first_for_label", lambda *arguments: [3] * len(arguments[-1]))
     greedy, consensus = explain(ROWS), explain(ROWS, decoding="consensus")
-    monkeypatch.setattr("memt5.pipeline_memt5.is_copy", lambda _, texts: texts[1] == ROWS[1]["hypothesis"])
+    monkeypatch.setattr("memt5.generator.writer.is_copy", lambda _, texts: texts[1] == ROWS[1]["hypothesis"])
     assert greedy[1] != close(consensus[1]) and explain(ROWS) == close([greedy[0], consensus[1], greedy[2]])
 
 

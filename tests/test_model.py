@@ -71,7 +71,7 @@ def test_a_missing_memory_input_raises(model, dropped):
 @pytest.mark.parametrize("label", range(3))
 def test_only_the_labels_templates_are_read(model, label):
     context = model.encode(**batch(model), nli_class=torch.tensor([label, label]))
-    weights = model.read_memories(context, torch.zeros(2, 1, dtype=torch.long))[2]["templates"].weights
+    weights = model.read_memories(context, torch.zeros(2, 1, dtype=torch.long))[2]["templates"]
     assert (weights > 0).flatten(1).tolist() == [[index // 2 == label for index in range(6)]] * 2
 
 

@@ -55,7 +55,7 @@ class ExampleWriter:
             deciding = int(facts.decisiveness(torch.tensor([LABELS.index(label)])).argmax())
             sizes = fact_members(facts, torch.tensor([inputs["offsets"]])).sum((0, 2, 3))
             quoted = (sizes * (self.config.memory_form != THESIS)).tolist()
-        for explanation in row["explanations"] + [""] * (task != NLI):
+        for explanation in row["explanations"] + [""] * (task != NLI and len(self.config.answers) != 1):
             example = inputs | self.processor.supervise(texts, explanation, label)
             template = (None if task == MULTIPLE_CHOICE else label, self.miner.mine(explanation, *texts))
             example["template_id"] = self.template_ids.get(template, -1)
@@ -67,7 +67,7 @@ class ExampleWriter:
             yield example
 
 
-def with_facts(rows: Dataset, model: MemT5ForConditionalGeneration, bf16: bool) -> Iterator[dict[str, Any]]:
+def with_facts(rows: Dataset, model: MemT5ForConditionalGeneration) -> Iterator[dict[str, Any]]:
     """For a factual memory, the rows that have explanations, each with its facts. Otherwise all rows as they are."""
     assert model.processor is not None
     stream = tqdm(rows, desc="Preparing examples", unit="row")
@@ -77,8 +77,7 @@ def with_facts(rows: Dataset, model: MemT5ForConditionalGeneration, bf16: bool) 
     reasoner = PhraseReasoner(model.reasoner, model.processor.epr, model.processor.max_tokens, batch_size=128)
     explained = (row for row in stream if row["explanations"])
     while window := list(islice(explained, 2048)):
-        with torch.autocast(model.reasoner.device.type, torch.bfloat16, enabled=bf16):
-            found = reasoner({role: [row[role] for row in window] for role in model.processor.inputs})
+        found = reasoner({role: [row[role] for row in window] for role in model.processor.inputs})
         yield from (row | {"facts": facts} for row, facts in zip(window, found["facts"], strict=True))
 
 

@@ -1,5 +1,7 @@
 """LoRA on every linear layer of T5. The memories train in full, and saved weights are always merged."""
 
+from typing import Any
+
 import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
@@ -7,14 +9,15 @@ from peft.tuners.lora import LoraLayer
 ADAPTER_FILE = "adapter.safetensors"
 
 
-def add_lora(model: torch.nn.Module, rank: int) -> None:
+def add_lora(model: Any, rank: int) -> None:
     layers = r"(en|de)coder\.block\..*\.(q|k|v|o|wi|wi_0|wi_1|wo)"
     # With alpha equal to the rank, a layer's update is exactly B @ A.
     inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, target_modules=layers), model)
     for name, module in model.named_children():
         if name.endswith(("_memory", "fusion")):
-            for key, parameter in module.named_parameters():
-                parameter.requires_grad_(not key.startswith("embedder."))
+            module.requires_grad_(True)
+    for part in model.frozen_parts():
+        part.requires_grad_(False)
 
 
 def halve_frozen_layers(model: torch.nn.Module) -> dict[str, torch.Tensor]:

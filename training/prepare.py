@@ -10,6 +10,7 @@ import numpy as np
 from datasets import Dataset
 from transformers import Seq2SeqTrainingArguments, set_seed
 
+from ..configuration_memt5 import CLASSIFICATION
 from ..data.reader import Reader
 from ..templates.miner import TemplateMiner
 from .examples import ExampleWriter, with_facts
@@ -46,7 +47,8 @@ def prepare(
     logger.info("Task: %s%s", task.task, f" ({', '.join(task.answers)})" if task.answers else "")
     for name, tally in chooser.tallies.items():
         logger.info("%s: %s", name.capitalize(), tally)
-    if not chooser.tallies["train"].explanations:
+    # Only a user who names the task can mean to train on labels alone.
+    if not chooser.tallies["train"].explanations and settings.task != CLASSIFICATION:
         raise ValueError("no training row has an explanation; name its column with --columns explanation=NAME")
     if not len(splits["validation"]):
         logger.warning("No rows are left to validate on, so training will not stop early and keeps its last weights.")
@@ -59,7 +61,7 @@ def prepare(
     model = start.finish(bank, np.asarray(splits["train"].data.column("pair")))
     model.save_pretrained(work / INITIAL_MODEL)
     for name, rows in splits.items():
-        ExampleWriter(model).write(work / f"{name}-examples.arrow", with_facts(rows, model.to(args.device), args.bf16))
+        ExampleWriter(model).write(work / f"{name}-examples.arrow", with_facts(rows, model.to(args.device)))
 
     counts = {name: getattr(chooser.tallies["train"], name) for name in ("rows", "explanations")}
     data = {"name": ", ".join(dict.fromkeys(reader.name for reader in train)), **counts, "credit": settings.data_credit}

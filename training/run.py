@@ -27,7 +27,7 @@ from .lora import ADAPTER_FILE
 from .prepare import prepare
 from .rows import MAX_VALIDATION_ROWS
 from .settings import Settings, take, total_batch_size, trainer_arguments
-from .stages import distill, finished_model, train_on_explanations
+from .stages import distill, finished_model, select, train_on_explanations
 from .start import remembered_config
 from .task import survey
 from .trainer import MemT5Trainer
@@ -39,6 +39,7 @@ _INCIDENTAL = {
     "per_device_train_batch_size", "gradient_accumulation_steps", "per_device_eval_batch_size", "logging_steps",
     "dataloader_num_workers", "disable_tqdm", "report_to", "resume_from_checkpoint", "local_rank", "log_level",
 }  # fmt: skip
+_SELECTOR = ("selector", "negative_samples")
 
 
 def finetune(
@@ -91,8 +92,11 @@ def finetune(
     with redirect_stdout(sys.stderr):  # Trainer prints its progress.
         trainer = train_on_explanations(work, settings, args, options)
         last = distill(work, settings, trainer, options) if settings.distill else trainer
+        model = finished_model(work, best_checkpoint(last))
+        if settings.selector:
+            select(work, settings, model, args)
     if processes.is_main_process:
-        _publish(output_dir, trainer, last, settings)
+        _publish(output_dir, model, trainer, last, settings)
     return output_dir
 
 
@@ -103,11 +107,10 @@ def _sources(data: Any) -> list[Any]:
     return list(data) if several else [] if data is None else [data]
 
 
-def _publish(output_dir: Path, trainer: MemT5Trainer, last: MemT5Trainer, settings: Settings) -> None:
+def _publish(output_dir: Path, model: Any, trainer: MemT5Trainer, last: MemT5Trainer, settings: Settings) -> None:
     """Put the last stage's best checkpoint at the top of the folder, with results and card. `RUN_FILE` ends the run."""
     work, args, state, best = output_dir / WORK, trainer.args, trainer.state, best_checkpoint(last)
     step = state.best_global_step or state.global_step
-    model = finished_model(work, best)
     model.save_pretrained(output_dir)
     (output_dir / ADAPTER_FILE).unlink(missing_ok=True)
     if settings.lora_rank:
@@ -123,6 +126,8 @@ def _publish(output_dir: Path, trainer: MemT5Trainer, last: MemT5Trainer, settin
         "distillation_steps": last.state.global_step if settings.distill else 0,
         "log": state.log_history,
     }
+    if settings.selector:
+        run["training"] |= {name: value for name, value in asdict(settings).items() if name.startswith(_SELECTOR)}
     rows = Dataset.from_file(str(work / "validation.arrow"))
     if len(rows):
         explain = MemT5Pipeline(model, device=args.device)

@@ -9,9 +9,13 @@ from typing import Any
 import torch
 from transformers import Seq2SeqTrainingArguments
 
-from ..configuration_memt5 import CHOICES, check_choices
+from ..configuration_memt5 import CHOICES, TASKS, check_choices
 from ..epr.reasoner import CROSS, PHRASE_VECTORS
+from ..generator.selector import AGGREGATE, FORMS, INDEPENDENT, SINGLE
 from ..templates.bank import DEFAULT_EMBEDDER
+
+# Classification with one label, which leaves the model only to write.
+GENERATION = "generation"
 
 
 @dataclass
@@ -39,6 +43,11 @@ class Settings:
     embedder: str = DEFAULT_EMBEDDER
     reasoner_rows: int = 100_000
     reasoner_epochs: int = 5
+    selector: str | None = None
+    selector_reads_pair: bool = False
+    negative_samples: bool = False
+    selector_rows: int = 20_000
+    selector_epochs: int = 1
     data_credit: str | None = None
     license: str | None = None
 
@@ -47,11 +56,28 @@ class Settings:
         for name in ("lora_rank", "templates", "patience", "distill", "reasoner_rows", "reasoner_epochs"):
             if getattr(self, name) < 0:
                 raise ValueError(f"{name} cannot be negative; found {getattr(self, name)}")
-        if self.distill_epochs < 1:
-            raise ValueError(f"distill_epochs must be at least 1; found {self.distill_epochs}")
-        check_choices(self, CHOICES | {"phrase_vectors": PHRASE_VECTORS})
+        for name in ("distill_epochs", "selector_rows", "selector_epochs"):
+            if getattr(self, name) < 1:
+                raise ValueError(f"{name} must be at least 1; found {getattr(self, name)}")
+        check_choices(
+            self, CHOICES | {"task": (*TASKS, GENERATION), "phrase_vectors": PHRASE_VECTORS, "selector": FORMS}
+        )
+        self._check_selector()
         if self.encoder is None and (self.phrase_vectors != CROSS or self.phrase_labels):
             raise ValueError("--phrase-vectors and --phrase-labels are for a new reasoner: name its --encoder too")
+
+    def _check_selector(self) -> None:
+        """An explain-first system has no facts, and its generator is told the label only to write NILE's candidates."""
+        if self.negative_samples and not (self.selector in (INDEPENDENT, AGGREGATE) and self.selector_reads_pair):
+            raise ValueError("--negative-samples needs --selector independent or aggregate, and --selector-reads-pair")
+        if self.selector is None:
+            if self.selector_reads_pair:
+                raise ValueError("--selector-reads-pair needs --selector")
+            return
+        if self.distill or self.phrase_labels or self.phrase_vectors != CROSS or self.label_in_prompt is not None:
+            raise ValueError("--selector cannot go with --distill, --label-in-prompt, or options for phrases")
+        self.factual_memory, self.label_in_prompt = False, self.selector != SINGLE
+        self.templates *= self.label_in_prompt
 
 
 def take(options: dict[str, Any], kind: Any) -> Any:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 from datasets import Dataset
 from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainingArguments, set_seed
 
@@ -13,6 +12,7 @@ from .checkpoints import KeepBestAndLast, StopEarly, best_checkpoint, whole_chec
 from .distillation import consensus_examples
 from .lora import add_lora
 from .prepare import INITIAL_MODEL, load_examples
+from .selection import candidate_examples, train_selector
 from .settings import Settings, schedule_checks, trainer_arguments
 from .trainer import MemT5Trainer
 from .vocabulary import output_tokens, target_tokens
@@ -29,7 +29,7 @@ def train_on_explanations(
 def distill(work: Path, settings: Settings, first: MemT5Trainer, given: dict[str, Any]) -> MemT5Trainer:
     """Go on from the first stage's best weights. The loss on people's texts would only rise, so it is not checked."""
     folder, teacher = work / "distillation", best_checkpoint(first)
-    model = finished_model(work, teacher, dtype=torch.bfloat16 if first.args.bf16 else torch.float32)
+    model = finished_model(work, teacher)
     rows = Dataset.from_file(str(work / "train.arrow"))
     examples = consensus_examples(folder, rows, settings.distill, MemT5Pipeline(model, device=first.args.device))
     del model
@@ -43,9 +43,18 @@ def distill(work: Path, settings: Settings, first: MemT5Trainer, given: dict[str
     return _train(work, settings, args, examples, None, teacher)
 
 
-def finished_model(work: Path, checkpoint: Path, **loading: Any) -> MemT5ForConditionalGeneration:
+def select(
+    work: Path, settings: Settings, model: MemT5ForConditionalGeneration, args: Seq2SeqTrainingArguments
+) -> None:
+    """Train the selector of a finished generator."""
+    rows, explain = Dataset.from_file(str(work / "train.arrow")), MemT5Pipeline(model, device=args.device)
+    examples = candidate_examples(work / "candidates.json", rows, settings.selector_rows, explain)
+    train_selector(model.selector, explain.processor.epr, examples, settings, args, work / "selector")
+
+
+def finished_model(work: Path, checkpoint: Path) -> MemT5ForConditionalGeneration:
     """A checkpoint, set up for inference."""
-    model = MemT5ForConditionalGeneration.from_pretrained(checkpoint, **loading)
+    model = MemT5ForConditionalGeneration.from_pretrained(checkpoint)
     model.config.use_cache = True
     model.output_tokens = output_tokens(*load_examples(work), model.config.vocab_size)
     return model

@@ -18,6 +18,7 @@ from ..configuration_memt5 import CLASSIFICATION, MULTIPLE_CHOICE, NLI, THESIS, 
 from ..epr.logic import LABELS
 from ..epr.reasoner import CROSS, Reasoner
 from ..generator.assembly import assemble
+from ..generator.selector import Selector
 from ..hub.provenance import read_run
 from ..modeling_memt5 import MemT5ForConditionalGeneration
 from ..processing_memt5 import MAX_PAIR_TOKENS, MemT5Processor
@@ -26,12 +27,14 @@ from ..templates.bank import TemplateBank
 from .settings import Settings
 from .task import Task
 
+DEFAULT_ENCODER = "cross-encoder/nli-deberta-v3-xsmall"
 _NLI_PROMPT, _RANKING_PROMPT = ("implies", "neutral", "contradiction"), ("answer", "explain")
 _MARKERS = {
     NLI: {"between": "|"},
     CLASSIFICATION: {"answer": "answer:"},
     MULTIPLE_CHOICE: {"answer": "answer:", "choice": "choice:"},
 }
+_DECIDERS = ("reasoner.", "selector.")
 _VARIANT = ("label_in_prompt", "memory_form", "memory_placement", "memory_order", "memory_layer_norm")
 
 
@@ -68,8 +71,14 @@ class Start:
             tokenizer, self.seen_pairs = self.generator.processor.tokenizer, self.generator.seen_pairs.numpy()
             self.base_models = {}
             self._inherit(source, "generator")
-        self.reasoner: Reasoner | None
-        self.reasoner, epr, limit = self._reasoner(source) if task.task == NLI else (None, None, MAX_PAIR_TOKENS)
+        self.reasoner: Reasoner | None = None
+        self.selector: Selector | None = None
+        epr, limit = None, MAX_PAIR_TOKENS
+        if settings.selector and task.task == NLI:
+            self.base_models["selector"] = settings.encoder or DEFAULT_ENCODER
+            self.selector, epr = new_selector(settings)
+        elif task.task == NLI:
+            self.reasoner, epr, limit = self._reasoner(source)
         self.variant = self._variant()
         self.embedder, embedder_tokenizer = None, None
         if self.variant.get("memory_form") == THESIS and settings.factual_memory:
@@ -82,6 +91,8 @@ class Start:
         """The form of the memories: as the settings say, or else as the starting model has it."""
         given = {name: value for name in _VARIANT if (value := getattr(self.settings, name)) is not None}
         if self.task.task != NLI:
+            if self.settings.selector:
+                raise ValueError(f"--selector is only for NLI, and this data's task is {self.task.task}")
             if given:
                 raise ValueError(
                     f"{', '.join(given)} can be set only for NLI, and this data's task is {self.task.task}"
@@ -124,6 +135,7 @@ class Start:
             scale_decoder_outputs=old.scale_decoder_outputs,
             dropout_rate=(0.0 if settings.lora_rank else 0.1) if settings.dropout is None else settings.dropout,
             reasoner=self.reasoner.settings if self.reasoner else None,
+            selector=self.selector.settings if self.selector else None,
             prompt_token_ids=[self.processor.plain_ids(word)[-1] for word in prompt],
             marker_ids={name: self.processor.plain_ids(text) for name, text in _MARKERS[self.task.task].items()},
             use_factual_memory=settings.factual_memory and self.task.task == NLI,
@@ -132,9 +144,8 @@ class Start:
             templates=bank.entries(),
             num_seen_pairs=len(seen_pairs),
         )
-        weights = {
-            name: value for name, value in self.generator.state_dict().items() if not name.startswith("reasoner.")
-        }
+        weights = {name: value for name, value in self.generator.state_dict().items() if not name.startswith(_DECIDERS)}
+        weights |= self.selector.state_dict(prefix="selector.") if self.selector else {}
         weights |= self.reasoner.state_dict(prefix="reasoner.") if self.reasoner else {}
         weights |= self.embedder.state_dict(prefix="factual_memory.embedder.model.") if self.embedder else {}
         pools = [0 if label is None else self.task.answers.index(label) for label in bank.labels]
@@ -148,7 +159,7 @@ def _new_reasoner(name: str, phrase_vectors: str) -> tuple[Reasoner, Any, int]:
     config = encoder.config
     settings = {"phrase_vectors": phrase_vectors, "phrase_size": 384, "tagger_width": 256, "classifier_width": 512}
     if phrase_vectors == CROSS:
-        if sorted(label.lower() for label in config.id2label.values()) != sorted(LABELS):
+        if not _is_for_nli(config):
             raise ValueError(
                 f"--encoder takes a cross-encoder with the labels {', '.join(LABELS)}, and {name} has others; for a "
                 "sentence-transformers model, add --phrase-vectors local, global or concat"
@@ -157,6 +168,23 @@ def _new_reasoner(name: str, phrase_vectors: str) -> tuple[Reasoner, Any, int]:
     reasoner = Reasoner({"encoder": _as_dict(config), **settings})
     reasoner.encoder.model.load_state_dict(encoder.state_dict())
     return reasoner.requires_grad_(False), tokenizer, _token_limit(config)
+
+
+def new_selector(settings: Settings) -> tuple[Selector, Any]:
+    """An untrained head on a cross-encoder, and its tokenizer."""
+    name = settings.encoder or DEFAULT_ENCODER
+    encoder, tokenizer = _load(AutoModelForSequenceClassification, name)
+    # The longest pair with three explanations is more than a table of absolute positions holds.
+    if not _is_for_nli(encoder.config) or getattr(encoder.config, "position_biased_input", True):
+        raise ValueError(f"a selector needs a DeBERTa-v3 cross-encoder for NLI, and {name} is not one")
+    form = {"form": settings.selector, "reads_pair": settings.selector_reads_pair}
+    selector = Selector({"encoder": _as_dict(encoder.config), **form})
+    selector.encoder.model.load_state_dict(encoder.state_dict())
+    return selector.requires_grad_(False), tokenizer
+
+
+def _is_for_nli(config: Any) -> bool:
+    return sorted(label.lower() for label in config.id2label.values()) == sorted(LABELS)
 
 
 def _load(kind: Any, name: str) -> tuple[Any, Any]:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..configuration_memt5 import CLASSIFICATION, MULTIPLE_CHOICE, NLI, TASKS
+from ..configuration_memt5 import CLASSIFICATION, MULTIPLE_CHOICE, NLI
 from ..data.columns import LAYOUTS, plain
 from ..data.labels import is_nli
 from ..data.reader import Reader
 from ..epr.facts import SIDES
 from ..epr.logic import LABELS
+from .settings import GENERATION
 
 MAX_LABELS = 100
 
@@ -51,16 +52,23 @@ def survey(readers: Sequence[Sequence[Reader]], stated: str | None) -> tuple[Tas
 
 
 def _kind(names: list[str], columns: dict[str, Any], stated: str | None) -> tuple[str, list[str]]:
-    possible = [MULTIPLE_CHOICE] if "choices" in columns else [CLASSIFICATION] + [NLI] * (tuple(columns) == SIDES)
+    possible = (
+        [MULTIPLE_CHOICE] if "choices" in columns else [CLASSIFICATION, GENERATION] + [NLI] * (tuple(columns) == SIDES)
+    )
     if stated is not None and stated not in possible:
-        allowed = possible if stated in TASKS else TASKS
         raise ValueError(
-            f"--task must be {' or '.join(allowed)} for rows with {' and '.join(columns)}; found {stated!r}"
+            f"--task must be {' or '.join(possible)} for rows with {' and '.join(columns)}; found {stated!r}"
         )
     if not names:
         raise ValueError("no row has a label")
     if "choices" in columns:
         return MULTIPLE_CHOICE, []
+    if stated == GENERATION:
+        if len(names) > 1:
+            raise ValueError(
+                f"--task generation takes one label for all rows; found {names[0]!r:.40}, {names[1]!r:.40}"
+            )
+        return CLASSIFICATION, names
     if stated == NLI or (stated is None and NLI in possible and is_nli(names)):
         return NLI, list(LABELS)
     like_nli = NLI in possible and (len(names) == 3 or plain(columns["premise"]) == "premise")

@@ -22,17 +22,21 @@ def record_html(record: Any, note: str = "", group: int = 0, expanded: bool = Tr
         f"<dt>{role.capitalize()}</dt><dd>{_marked(text, role, facts, deciding)}</dd>"
         for role, text in record.inputs.items()
     )
+    if "explanation" in record:
+        texts += f'<dt>Explanation</dt><dd class="explanation">{escape(record["explanation"])}</dd>'
+    for other, text in record.get("alternatives", {}).items():
+        texts += f"<dt>If it were {escape(other)}</dt><dd>{escape(text)}</dd>"
     warnings = "".join(f"<p><b>Warning:</b> {escape(text)}</p>" for text in record["warnings"])
     evidence = _facts(facts, deciding, label) if facts else _ranking(record["scores"])
     return (
-        f'<article class="g{group}"><h2>{_badge(label)} <small>{escape(caption)}</small></h2><dl>{texts}'
-        f'<dt>Explanation</dt><dd class="explanation">{escape(record["explanation"])}</dd></dl>{warnings}'
+        f'<article class="g{group}"><h2>{badge(label)} <small>{escape(caption)}</small></h2><dl>{texts}</dl>'
+        f"{warnings}"
         f"<details{' open' * expanded}><summary>Evidence</summary>{evidence}"
-        f"{_heat_map(record.word_attention, facts)}{_templates(record['templates'])}</details></article>"
+        f"{_heat_map(record.word_attention, facts)}{_templates(record.get('templates', ()))}</details></article>"
     )
 
 
-def _badge(label: str) -> str:
+def badge(label: str) -> str:
     if label in _SIGNS:
         return f'<mark class="{label}">{_SIGNS[label]}&nbsp;{label}</mark>'
     return f"<mark>{escape(label)}</mark>"
@@ -60,15 +64,15 @@ def _facts(facts: Sequence[Mapping[str, Any]], deciding: int | None, label: str)
     rows = []
     for index, fact in enumerate(facts):
         phrases = [escape(fact[side]["text"]) if fact[side] else "<small>unaligned</small>" for side in SIDES]
-        outcome = f"{_badge(fact['label'])} {fact['scores'][fact['label']]:.2f}"
+        outcome = f"{badge(fact['label'])} {fact['scores'][fact['label']]:.2f}"
         outcome += f" ◀&nbsp;{decides(fact, label)}" if index == deciding else ""
-        cells = _cells("td", [str(index), *phrases, outcome])
-        rows.append(f'<tr class="f{index}{" decides" * (index == deciding)}">{cells}</tr>')
-    return _table(["#", "Premise", "Hypothesis", "Fact"], rows)
+        row = cells("td", [str(index), *phrases, outcome])
+        rows.append(f'<tr class="f{index}{" decides" * (index == deciding)}">{row}</tr>')
+    return table(["#", "Premise", "Hypothesis", "Fact"], rows)
 
 
 def _ranking(scores: Mapping[str, float]) -> str:
-    return _table(["Answer", "Score"], (f"<tr>{_cells('td', [escape(a), f'{s:.2f}'])}</tr>" for a, s in scores.items()))
+    return table(["Answer", "Score"], (f"<tr>{cells('td', [escape(a), f'{s:.2f}'])}</tr>" for a, s in scores.items()))
 
 
 def _heat_map(words: Sequence[tuple[str, list[float]]], facts: Sequence[Mapping[str, Any]]) -> str:
@@ -77,10 +81,10 @@ def _heat_map(words: Sequence[tuple[str, list[float]]], facts: Sequence[Mapping[
     rows = []
     for index, fact in enumerate(facts):
         name = escape(" ↔ ".join(fact[side]["text"] for side in SIDES if fact[side]))
-        cells = "".join(_heat(weights[index]) for _, weights in words)
-        rows.append(f'<tr class="f{index}"><th scope="row">{index}{_SIGNS[fact["label"]]} {name}</th>{cells}</tr>')
-    table = _table(["", *(escape(word) for word, _ in words)], rows, "heat")
-    return f"<h3>Attention to facts <small>% for each word written</small></h3>{table}"
+        heat = "".join(_heat(weights[index]) for _, weights in words)
+        rows.append(f'<tr class="f{index}"><th scope="row">{index}{_SIGNS[fact["label"]]} {name}</th>{heat}</tr>')
+    grid = table(["", *(escape(word) for word, _ in words)], rows, "heat")
+    return f"<h3>Attention to facts <small>% for each word written</small></h3>{grid}"
 
 
 def _heat(weight: float) -> str:
@@ -92,9 +96,9 @@ def _templates(templates: Sequence[Mapping[str, Any]]) -> str:
     return f"<h3>Templates read</h3><ul>{items}</ul>" if items else ""
 
 
-def _cells(tag: str, contents: Iterable[str]) -> str:
+def cells(tag: str, contents: Iterable[str]) -> str:
     return "".join(f"<{tag}>{content}</{tag}>" for content in contents)
 
 
-def _table(header: Sequence[str], rows: Iterable[str], kind: str = "") -> str:
-    return f'<div class="scroll"><table class="{kind}"><tr>{_cells("th", header)}</tr>{"".join(rows)}</table></div>'
+def table(header: Sequence[str], rows: Iterable[str], kind: str = "") -> str:
+    return f'<div class="scroll"><table class="{kind}"><tr>{cells("th", header)}</tr>{"".join(rows)}</table></div>'

@@ -8,10 +8,13 @@ from .markup import record_html
 from .style import STYLE
 
 _MAX_FILTERS = 100
-_HEAD = f"""<!doctype html><html lang="en"><head><meta charset="utf-8">
+
+
+def page_head(title: str, more_style: str = "") -> str:
+    return f"""<!doctype html><html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width,initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>memt5 explanations</title><style>{STYLE}</style></head><body><main class="memt5">
+<title>{title}</title><style>{STYLE}{more_style}</style></head><body><main class="memt5">
 """
 
 
@@ -25,7 +28,7 @@ class Page:
         self.rows = 0
 
     def __enter__(self) -> Self:
-        self.file.write(_HEAD)
+        self.file.write(page_head("memt5 explanations"))
         return self
 
     def add(self, record: Any) -> None:

@@ -9,7 +9,9 @@ from .wording import decides
 
 def record_text(record: Mapping[str, Any]) -> str:
     label = record["label"]
-    lines = [f"{_printable(label)} ({record['scores'][label]:.2f})", _printable(record["explanation"]), ""]
+    texts = [f"{label} ({record['scores'][label]:.2f})", *filter(None, [record.get("explanation")])]
+    texts += [f"for {other}: {text}" for other, text in record.get("alternatives", {}).items()]
+    lines = [*map(_printable, texts), ""]
     if record["facts"]:
         deciding = deciding_fact(record)
         rows = [["", *SIDES, "fact", "score", ""]]
@@ -20,7 +22,7 @@ def record_text(record: Mapping[str, Any]) -> str:
             rows.append([str(index), *phrases, fact["label"], score, mark])
     else:
         rows = [[f"{score:.2f}", answer] for answer, score in record["scores"].items()]
-    return "\n".join([*lines, *_table(rows), *(f"warning: {text}" for text in record["warnings"])])
+    return "\n".join([*lines, *text_table(rows), *(f"warning: {text}" for text in record["warnings"])])
 
 
 def report_text(report: Mapping[str, Any]) -> str:
@@ -30,10 +32,10 @@ def report_text(report: Mapping[str, Any]) -> str:
     for name, metric in report["metrics"].items():
         rows.append([name, f"{metric['score']:6.2f}", metric["settings"]])
         rows += [[f"{name}_{part}", f"{score:6.2f}", ""] for part, score in metric.get("parts", {}).items()]
-    return "\n".join([*lines, *_table(rows)])
+    return "\n".join([*lines, *text_table(rows)])
 
 
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+def text_table(rows: Sequence[Sequence[str]]) -> list[str]:
     rows = [[_printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

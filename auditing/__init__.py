@@ -1,0 +1,1 @@
+"""Tests of whether explanations are consistent and faithful."""
