@@ -62,7 +62,7 @@ def audit(
     name, pairs = audited_pairs(data, read_options, subject, left_out)
     taught = None if train is None else lessons(train, read_options, pairs, train_rows)
     chosen = sample(pairs, max_pairs)
-    cases = list(subject.cases(chosen, "Explaining").values())
+    cases = list(subject.cases(chosen, "Explaining", whole=True).values())
     left_out += {"unreadable, blank or too long": len(chosen) - len(cases)}
     if not cases:
         raise ValueError(f"{name} has no pair to audit: {', '.join(f'{n:,} {why}' for why, n in left_out.items())}")

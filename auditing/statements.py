@@ -1,10 +1,11 @@
 """Reads an explanation as a relation between X and Y, and lists the statements that contradict it."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..data.words import words
-from .wordnet import WordNet
+from .wordnet import ADJECTIVE, ADVERB, WordNet
 
 # For each label, the usual wordings of e-SNLI. X is from the premise, and Y from the hypothesis.
 TEMPLATES = {
@@ -36,7 +37,7 @@ _VARIANTS = {
     " than ": " (?:than|from) ",
     " might ": " (?:might|may) ",
 }
-_NEGATION = re.compile(r"\b(can)not\b| not\b")
+_NEGATION = re.compile(r"\b(can)not\b|(?:^| )not\b")
 _NEGATABLE = re.compile(r"\b(is|are|can)\b")
 
 
@@ -82,17 +83,20 @@ def relation(explanation: str) -> Relation | None:
 
 def contradictions(explanation: str, wordnet: WordNet | None) -> dict[str, str]:
     """Each statement, with how it was made: by `negation`, `antonym` or `template`. Each makes one change."""
-    text = plain_form(explanation)
-    found: dict[str, str] = {}
-    if negations := list(_NEGATION.finditer(text)):
-        found |= {text[: m.start()] + (m[1] or "") + text[m.end() :]: "negation" for m in negations}
-    else:
-        found |= {plain_form(f"{text[: m.end()]} not{text[m.end() :]}"): "negation" for m in _NEGATABLE.finditer(text)}
-        # "A man is not tall" and "a man is not short" can both hold, so only affirmations get antonyms.
-        for word in re.finditer(r"\w+", text):
-            for other in wordnet.antonyms(word[0]) if wordnet else ():
-                found[text[: word.start()] + other + text[word.end() :]] = "antonym"
-    if own := relation(text):
+    text, own = plain_form(explanation), relation(explanation)
+    found = {(text[: m.start()] + (m[1] or "") + text[m.end() :]).strip(): "negation" for m in _NEGATION.finditer(text)}
+    # "Not all men are tall" and "not all men are short" can both hold, so these changes are only for affirmations.
+    if not found and (own is None or own.label == "entailment"):
+        found = {plain_form(f"{text[: m.end()]} not{text[m.end() :]}"): "negation" for m in _NEGATABLE.finditer(text)}
+        found |= dict.fromkeys(_with_antonyms(text, wordnet) if wordnet else (), "antonym")
+    if own is not None:
         others = (template for label, group in TEMPLATES.items() if label != own.label for template in group)
         found = {template.replace("X", own.x).replace("Y", own.y): "template" for template in others} | found
     return {statement: kind for statement, kind in found.items() if key(statement) != key(text)}
+
+
+def _with_antonyms(text: str, wordnet: WordNet) -> Iterator[str]:
+    """Change one adjective or adverb, or the last word."""
+    for word in re.finditer(r"\w+", text):
+        if word.end() == len(text) or wordnet.part_of_speech(word[0]) in (ADJECTIVE, ADVERB):
+            yield from (text[: word.start()] + other + text[word.end() :] for other in wordnet.antonyms(word[0]))

@@ -44,13 +44,19 @@ class Subject:
         self.pipeline = system if isinstance(system, MemT5Pipeline) else None
         self.known: dict[Pair, Case] = {}
 
-    def cases(self, pairs: Iterable[Pair], purpose: str, labels_only: bool = False) -> dict[Pair, Case]:
-        """With `labels_only`, a case may lack its explanation."""
+    def cases(
+        self, pairs: Iterable[Pair], purpose: str, labels_only: bool = False, whole: bool = False
+    ) -> dict[Pair, Case]:
+        """With `labels_only`, a case may lack its explanation. Only with `whole` is the rest of a record kept."""
         wanted = dict.fromkeys(pairs)
+
+        def kept(record: Mapping[str, Any]) -> Mapping[str, Any]:
+            return record if whole else {key: record[key] for key in ("label", "explanation") if key in record}
+
         new = (pair for pair in tqdm(wanted, purpose, unit="pair", disable=None) if not self._has(pair, labels_only))
         while chunk := list(islice(new, _CHUNK)):
             answers = zip(chunk, self._ask(chunk, labels_only), strict=True)
-            self.known |= {pair: Case(pair, record) for pair, record in answers if "error" not in record}
+            self.known |= {pair: Case(pair, kept(record)) for pair, record in answers if "error" not in record}
         return {pair: self.known[pair] for pair in wanted if pair in self.known}
 
     def _has(self, pair: Pair, labels_only: bool) -> bool:

@@ -49,5 +49,7 @@ def rebuilt(module: nn.Module, swap: Callable[[nn.Module], nn.Module | None] = l
     if (new := swap(module)) is not None:
         return new
     clone = copy(module)
+    # transformers adds hooks to a model on demand, and must not add them to the original too.
+    vars(clone).update({name: copy(value) for name, value in vars(module).items() if name.startswith("_forward")})
     clone._modules = {name: None if part is None else rebuilt(part, swap) for name, part in module._modules.items()}
     return clone

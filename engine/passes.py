@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.functional import pad
 from transformers import AttentionInterface, DynamicCache, DynamicLayer, EncoderDecoderCache
 from transformers.models.t5.modeling_t5 import T5Attention
 
 from ..generator.decoding import CACHE, cache_layers
 from .int8 import rebuilt
 
-_BY_QUERY = "memt5_by_query"
+_ALIKE = "memt5_alike"
 Tensors = Sequence[torch.Tensor]
 Run = Callable[..., Tensors]
 # For each input, its shape. A string names a size that varies.
@@ -36,7 +37,6 @@ class OnFirstUse:
 class Pass(nn.Module):
     """`settings` holds whatever shapes the computation, beyond the layers themselves."""
 
-    name: str
     shapes: Shapes
     # By position, the inputs that are not floats.
     types: Mapping[int, torch.dtype] = {}
@@ -48,8 +48,6 @@ class Pass(nn.Module):
 
 class ReadPair(Pass):
     """A `CrossEncoder`, on the embeddings of rows that have no padding."""
-
-    name = "the reasoner's encoder"
 
     def __init__(self, part: Any) -> None:
         super().__init__(part, (part.layers, part.model.config.to_diff_dict()))
@@ -68,16 +66,12 @@ class T5Pass(Pass):
 class EncodePrompt(T5Pass):
     """T5's encoder, on the embeddings of rows that have no padding."""
 
-    name = "T5's encoder"
-
     def forward(self, embeddings: torch.Tensor) -> Tensors:
         return [self.part(inputs_embeds=embeddings)[0]]
 
 
 class ProjectPrompt(T5Pass):
     """The keys and values by which each of the decoder's layers reads the encoder's states."""
-
-    name = "T5's cross-attention"
 
     def forward(self, states: torch.Tensor) -> Tensors:
         layers = [block.layer[1].EncDecAttention for block in self.part.block]
@@ -90,12 +84,10 @@ class ProjectPrompt(T5Pass):
 class DecodeSteps(T5Pass):
     """T5's decoder. After the mask come its own keys and values, and then the prompt's. It gives its own back."""
 
-    name = "T5's decoder"
-
     def __init__(self, part: Any) -> None:
         super().__init__(rebuilt(part))
         config, count = deepcopy(part.config), 2 * len(part.block)
-        config._attn_implementation = _BY_QUERY
+        config._attn_implementation = _ALIKE
         for module in self.part.modules():
             if isinstance(module, T5Attention):
                 module.config = config
@@ -116,21 +108,26 @@ class DecodeSteps(T5Pass):
         return [output[0], *as_tensors(cache)[: len(stored) // 2]]
 
 
-def _attend_by_query(
-    _: Any, query: Any, key: Any, value: Any, mask: Any, position_bias: Any, **__: Any
+def _attend_alike(
+    module: Any, query: Any, key: Any, value: Any, mask: Any, position_bias: Any, **_: Any
 ) -> tuple[torch.Tensor, None]:
-    """Each query has products of its own, so that a step with guesses rounds exactly as one without."""
-    scores = query.unsqueeze(3) @ key.unsqueeze(2).mT
-    weights = (scores + (position_bias if mask is None else position_bias + mask).unsqueeze(3)).softmax(-1)
+    """Attention that rounds alike for one query and for several, so that guessed tokens cannot change a text.
+
+    A product with one row has its own kernel, whose sums depend on their length. The prompt's length is fixed, so there
+    each query takes that kernel. The text's length is not, so there a spare query avoids it.
+    """
+    bias = position_bias if mask is None else position_bias + mask
+    if module.is_causal:
+        weights = (pad(query, (0, 0, 0, 1)) @ key.mT + pad(bias, (0, 0, 0, 1))).softmax(-1)
+        return (weights @ value)[:, :, :-1].transpose(1, 2), None
+    weights = (query.unsqueeze(3) @ key.unsqueeze(2).mT + bias.unsqueeze(3)).softmax(-1)
     return (weights @ value.unsqueeze(2)).squeeze(3).transpose(1, 2), None
 
 
-AttentionInterface.register(_BY_QUERY, _attend_by_query)
+AttentionInterface.register(_ALIKE, _attend_alike)
 
 
 class ReadMemories(Pass):
-    name = "the memories"
-
     def __init__(self, part: Any, size: int) -> None:
         super().__init__(part, part.order)
         self.shapes, self.types = [("rows", "steps", size), ("rows",)], {1: torch.long, 3: torch.bool}
@@ -142,8 +139,6 @@ class ReadMemories(Pass):
 
 
 class Project(Pass):
-    name = "a linear layer"
-
     def __init__(self, part: nn.Linear) -> None:
         super().__init__(part)
         self.shapes = [("rows", part.in_features)]

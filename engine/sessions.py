@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +67,11 @@ def _array(weight: torch.Tensor) -> np.ndarray:
     return (weight.view(torch.uint8) ^ 128 if _UNSIGNED and weight.dtype == torch.int8 else weight).contiguous().numpy()
 
 
+@cache
+def _announce() -> None:
+    logger.warning("Compiling the model for this CPU. That happens once, and takes up to a minute.")
+
+
 def _graph(source: Pass, exact: bool) -> tuple[bytes, list[str]]:
     """The graph, and the names of the weights that it needs."""
     versions = torch.__version__, transformers.__version__
@@ -80,6 +85,6 @@ def _graph(source: Pass, exact: bool) -> tuple[bytes, list[str]]:
         if not names.exists():
             from .export import export
 
-            logger.info("Compiling %s for this kind of model. This happens once.", source.name)
+            _announce()
             write_json(names, export(source if exact else in_int8(source), graph, _UNSIGNED))
     return graph.read_bytes(), json.loads(names.read_bytes())

@@ -34,7 +34,8 @@ class Engine:
     """Keeps a twin of a MemT5 model or of a `Reasoner`, and renews it when the weights change.
 
     Args:
-        precision: One of `PRECISIONS`. By default, the fastest one on the model's device.
+        precision: One of `PRECISIONS`. By default, the fastest one on the model's device. `FLOAT32` runs the model
+            as it is, whatever its dtype.
     """
 
     def __init__(self, model: Any, precision: str | None = None) -> None:
@@ -42,6 +43,9 @@ class Engine:
             raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}; found {precision!r}")
         self.model, self.asked, self._lock = model, precision, Lock()
         self._renew()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.model, self.asked)
 
     @contextmanager
     def running(self) -> Iterator[Any]:
@@ -61,8 +65,8 @@ class Engine:
     @torch.no_grad()
     def _renew(self) -> None:
         self._tensors = list(self.model.parameters())
-        self.device, self.workers = self.model.device, Workers.on(self.model.device)
-        self.precision = _precision(self.model, self.asked)
+        self.device, self.precision = self.model.device, _precision(self.model, self.asked)
+        self.workers = Workers.on(self.device, torch_is_idle=_INSTALLED and self.precision == INT8)
         compiler = _compiler() if self.precision == INT8 else None
         if isinstance(self.model, Reasoner):
             self._twin = _reasoner_twin(self.model, self.precision, compiler)

@@ -1,9 +1,11 @@
 """Runs batches side by side. Small matrices leave cores idle when one batch has them all."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import chain
+from threading import Lock
 from typing import Any, NamedTuple
 
 import torch
@@ -15,18 +17,24 @@ Work = Callable[[list[int]], Sequence[Any]]
 _MAX_WORKERS = 8
 # Fewer rows are not worth splitting.
 _MIN_ROWS = 4
+# An entry for each running limit: the number of threads that torch had before the first of them.
+_unlimited: list[int] = []
+_lock = Lock()
 
 
 class Workers(NamedTuple):
+    """How many there are, and torch's threads for each of them and for a lone batch."""
+
     number: int
-    threads: int  # for each
+    threads: int
+    lone_threads: int
 
     @classmethod
-    def on(cls, device: torch.device) -> "Workers":
-        """Share out the threads that torch may use."""
+    def on(cls, device: torch.device, torch_is_idle: bool) -> "Workers":
+        """Share out torch's threads. Where it has little to do, more than one would only spin."""
         threads = torch.get_num_threads()
         number = min(threads, _MAX_WORKERS) if device.type == "cpu" else 1
-        return cls(number, threads // number)
+        return cls(number, 1, 1) if torch_is_idle else cls(number, threads // number, threads)
 
     def map_rows(
         self, work: Work, lengths: Sequence[int], max_rows: int, max_tokens: int = MAX_BATCH_TOKENS
@@ -35,19 +43,25 @@ class Workers(NamedTuple):
         shared_out = min(max_rows, max(math.ceil(len(lengths) / self.number), _MIN_ROWS))
         # With the longest first, the workers finish together.
         batches = list(batches_by_length(lengths, shared_out, max_tokens))[::-1]
-        results = dict(zip(chain(*batches), chain(*self._map(work, batches)), strict=True))
+        if min(self.number, len(batches)) < 2:
+            with _limited(self.lone_threads):
+                found = list(map(work, batches))
+        else:
+            with _limited(self.threads), ThreadPoolExecutor(self.number) as pool:
+                found = list(pool.map(work, batches))
+        results = dict(zip(chain(*batches), chain(*found), strict=True))
         return [results[row] for row in range(len(lengths))]
 
-    def _map(self, work: Work, jobs: Sequence[list[int]]) -> list[Sequence[Any]]:
-        if min(self.number, len(jobs)) < 2:
-            return list(map(work, jobs))
-        before = torch.get_num_threads()
-        try:
-            with ThreadPoolExecutor(self.number, initializer=self._limit_threads) as pool:
-                return list(pool.map(work, jobs))
-        finally:
-            torch.set_num_threads(before)  # A worker's limit is also the default for threads that start later.
 
-    def _limit_threads(self) -> None:
-        torch.get_num_threads()  # A thread's first call applies that default, and would undo the limit.
-        torch.set_num_threads(self.threads)
+@contextmanager
+def _limited(threads: int) -> Iterator[None]:
+    """The limit holds for this thread, and for those that start meanwhile."""
+    with _lock:
+        own = torch.get_num_threads()  # A thread's first call also fixes its number, so it must come first.
+        _unlimited.append(_unlimited[0] if _unlimited else own)
+        torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        with _lock:
+            torch.set_num_threads(_unlimited.pop())

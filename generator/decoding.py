@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
+from ..epr.tokens import pad
 from .context import Context
+from .nudge import Nudge
 
 # The cache's argument has a different name in different releases of transformers.
 CACHE_NAMES = ("cache", "past_key_values")
@@ -29,7 +31,9 @@ def is_plain_greedy(generation_config: Any) -> bool:
     return all(name in _OBEYED or name.startswith("_") or name.endswith("_token_id") for name in stated)
 
 
-def decode(model: Any, context: Context, prompt_ids: torch.Tensor, limit: int, texts: int = 1) -> Written:
+def decode(
+    model: Any, context: Context, prompt_ids: torch.Tensor, limit: int, texts: int = 1, nudge: Nudge | None = None
+) -> Written:
     """Write `texts` texts for each row, one after another. The first of them is greedy.
 
     A row can write the model's `output_tokens` and those in its own `prompt_ids`. Its samples depend on nothing else
@@ -40,6 +44,7 @@ def decode(model: Any, context: Context, prompt_ids: torch.Tensor, limit: int, t
     active = torch.arange(len(prompt_ids), device=prompt_ids.device)
     tokens = torch.full_like(active, config.decoder_start_token_id)
     cache, steps = None, []
+    so_far: list[list[int]] = [[] for _ in range(len(prompt_ids) * texts)]
     for step in range(limit):
         states, output, attention = model.read_memories(context, tokens[:, None], use_cache=True, **{CACHE: cache})
         cache, weights = output[CACHE], [read[:, 0] for read in attention.values()]
@@ -53,8 +58,13 @@ def decode(model: Any, context: Context, prompt_ids: torch.Tensor, limit: int, t
                 cache.batch_select_indices(rows)
                 context, logits, weights = context.take(rows), logits[rows], [row[rows] for row in weights]
                 active = torch.arange(len(rows), device=rows.device)
+        indices = active.tolist()
+        if nudge is not None:
+            nudge.apply(logits, head, [index // texts for index in indices], [so_far[index] for index in indices])
         tokens = head.tokens[best_tokens(logits) if draws is None else _sample(logits, draws[active % texts, step])]
-        steps.append((active, torch.full_like(active, step), tokens, *weights))
+        for index, token in zip(indices, tokens.tolist(), strict=True):
+            so_far[index].append(token)
+        steps.append((active, torch.full_like(active, step), *weights))
         going = tokens != config.eos_token_id
         if not (count := int(going.sum())):
             break
@@ -62,13 +72,9 @@ def decode(model: Any, context: Context, prompt_ids: torch.Tensor, limit: int, t
             keep = _close_up(cache, going, count)
             context, active, tokens = context.take(keep), active[keep], tokens[keep]
 
-    rows, places, ids, *weights = map(torch.cat, zip(*steps, strict=True))
-
-    def laid_out(values: torch.Tensor, padding: int = 0) -> torch.Tensor:
-        table = values.new_full((len(prompt_ids) * texts, step + 1, *values.shape[1:]), padding)
-        return table.index_put_((rows, places), values)
-
-    return Written(laid_out(ids, config.pad_token_id), dict(zip(attention, map(laid_out, weights), strict=True)))
+    rows, places, *weights = map(torch.cat, zip(*steps, strict=True))
+    tables = [read.new_zeros(len(so_far), step + 1, read.shape[1]).index_put_((rows, places), read) for read in weights]
+    return Written(pad(so_far, config.pad_token_id).to(rows.device), dict(zip(attention, tables, strict=True)))
 
 
 def cache_layers(cache: Any) -> list[Any]:

@@ -11,6 +11,7 @@ import torch
 
 from .context import Context
 from .decoding import CACHE, Written, best_tokens
+from .nudge import Nudge
 
 _GUESSES, _LONGEST = 5, 3
 Continuations = Mapping[tuple[int, ...], int]
@@ -26,7 +27,9 @@ def continuations(sequences: Iterable[Sequence[int]]) -> Continuations:
     return table
 
 
-def decode_one(model: Any, context: Context, prompt_ids: torch.Tensor, limit: int, usual: Continuations) -> Written:
+def decode_one(
+    model: Any, context: Context, prompt_ids: torch.Tensor, limit: int, usual: Continuations, nudge: Nudge | None = None
+) -> Written:
     """What `decode` gives for a batch of one row."""
     config, head, tables = model.config, model.output_head(prompt_ids), (continuations(prompt_ids.tolist()), usual)
     text, cache, reads = [config.decoder_start_token_id], None, []
@@ -37,6 +40,8 @@ def decode_one(model: Any, context: Context, prompt_ids: torch.Tensor, limit: in
         logits, cache = head(states[0], torch.zeros_like(fed[0])), output[CACHE]
         if len(text) == 1:
             logits[0, head.tokens == config.eos_token_id] = -torch.inf
+        if nudge is not None:
+            nudge.apply(logits, head, [0] * len(logits), [text[1:] + guesses[:place] for place in range(len(logits))])
         chosen = head.tokens[best_tokens(logits)].tolist()
         kept = 1 + next((place for place, guess in enumerate(guesses) if guess != chosen[place]), len(guesses))
         text += chosen[:kept]

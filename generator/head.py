@@ -1,5 +1,6 @@
 """The output layer, reduced to the tokens that a batch can write."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -23,8 +24,14 @@ class Head:
 
     def __init__(self, shortlist: Shortlist, own_ids: torch.Tensor) -> None:
         extra = own_ids[shortlist.writable[own_ids] & ~shortlist.listed[own_ids]].unique()
-        self.product, self.extra_weight = shortlist.product, shortlist.weight[extra]
+        self.product, self.extra_weight, self.size = shortlist.product, shortlist.weight[extra], len(shortlist.weight)
         self.tokens, self.barred = torch.cat([shortlist.tokens, extra]), (own_ids[..., None] != extra).all(1)
+
+    @cached_property
+    def columns(self) -> torch.Tensor:
+        """Each token's column, or -1."""
+        places = torch.arange(len(self.tokens), device=self.tokens.device)
+        return places.new_full((self.size,), -1).index_copy_(0, self.tokens, places)
 
     def __call__(self, states: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         """The logits of (states, size) states, each of which belongs to its one of `rows`."""

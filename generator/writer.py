@@ -11,10 +11,13 @@ from .consensus import SAMPLES, first_for_label, rank
 from .context import Context
 from .decoding import Written, decode
 from .drafting import Continuations, decode_one
+from .nudge import Nudge
 
 DECODINGS = ("greedy", "consensus")
 # Consensus checks a text against this many other answers.
 _RIVALS = 2
+# The full number would make the one row in a hundred that needs them a tenth of all the work.
+_SAMPLES_FOR_COPY = 6
 NO_CONSENSUS = "every candidate only repeated an input or argued for another label, so this is the greedy text"
 
 
@@ -71,29 +74,30 @@ class Writer(NamedTuple):
         """Explain each row's one of `labels`, and none of its (batch, others) `rivals`."""
         context = self.model.encode(**batch.inputs, nli_class=labels)
         if self.decoding == "consensus":
-            return self._consensus(batch, context, rivals)
+            return self._consensus(batch, context, rivals, 1 + SAMPLES)
         if self.search is not None:
             return self._explanations(batch, self._searched(context, **self.search))
         found = self._explanations(batch, self._decode(batch, context, 1))
         # A text that is just one of the inputs explains nothing.
         if copies := [row for row, texts in enumerate(batch.texts) if is_copy(found[row].text, texts)]:
-            better = self._consensus(batch.take(copies), context.take(copies), rivals[copies])
+            better = self._consensus(batch.take(copies), context.take(copies), rivals[copies], 1 + _SAMPLES_FOR_COPY)
             for row, explanation in zip(copies, better, strict=True):
                 found[row] = explanation
         return found
 
     def _decode(self, batch: Batch, context: Context, texts: int) -> Written:
         own_ids = torch.cat([batch.inputs[name] for name in ("input_ids", "candidate_ids") if name in batch.inputs], 1)
+        nudge = Nudge.of(self.model.config, self.processor, batch.texts, batch.inputs, context.nli_class)
         if len(own_ids) * texts == 1:
-            return decode_one(self.model, context, own_ids, self.limit, self.wording)
-        return decode(self.model, context, own_ids, self.limit, texts)
+            return decode_one(self.model, context, own_ids, self.limit, self.wording, nudge)
+        return decode(self.model, context, own_ids, self.limit, texts, nudge)
 
     def _searched(self, context: Context, **search: Any) -> Written:
         ids = self.exact.generate(**context.as_kwargs(), **search, max_new_tokens=self.limit, max_length=None)
         return Written(ids[:, 1:], self.model.read_memories(context, ids[:, :-1], use_cache=False)[2])
 
-    def _consensus(self, batch: Batch, context: Context, rivals: torch.Tensor) -> list[Explanation]:
-        written, inputs = self._decode(batch, context, 1 + SAMPLES), dict(batch.inputs)
+    def _consensus(self, batch: Batch, context: Context, rivals: torch.Tensor, count: int) -> list[Explanation]:
+        written, inputs = self._decode(batch, context, count), dict(batch.inputs)
         samples = written.ids.unflatten(0, (len(batch.texts), -1))
         ranked = []
         for texts, focused, candidates in zip(batch.texts, batch.focused, samples.tolist(), strict=True):
@@ -104,7 +108,7 @@ class Writer(NamedTuple):
             inputs["fact_focus"] = facts.focus(context.nli_class, inputs["fact_focus"])
         others = [self.model.encode(**inputs, nli_class=labels) for labels in rivals.T]
         chosen = first_for_label(self.model, context, others, samples, ranked)
-        rows = [row * (1 + SAMPLES) + (index or 0) for row, index in enumerate(chosen)]
+        rows = [row * count + (index or 0) for row, index in enumerate(chosen)]
         best = Written(written.ids[rows], {name: weights[rows] for name, weights in written.attention.items()})
         return [
             it._replace(warnings=[NO_CONSENSUS] * (index is None) + it.warnings)

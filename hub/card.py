@@ -11,6 +11,8 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
 
+from ..view.audit import HEADER, figure_rows, helper_notes, summary_line
+
 CARD_FILE = "README.md"
 # The snippet's model, until an upload puts the repository's id there.
 LOCAL_MODEL = 'model="."'
@@ -22,10 +24,18 @@ EXAMPLE = {
     "choices": ["oven", "fridge", "garden"],
 }
 _UNKNOWN = "Not recorded: `memt5 train` did not finish this checkpoint, or it was saved again afterwards."
-_NLI_LIMITS = """\
-- The label is the fuzzy logic of the facts, but each phrase is read in context, so a fact can reflect other words.
-- The default encoder was trained on SNLI and MultiNLI, and T5 on MultiNLI, so results there are not zero-shot."""
-_RANKING_LIMITS = "- The generator decides the answer, so there are no facts. Its scores are not calibrated."
+_NOT_ZERO_SHOT = (
+    "- The default encoder was trained on SNLI and MultiNLI, and T5 on MultiNLI, so results there are not zero-shot."
+)
+_WRITTEN_AFTER = "- The explanation is written after the label is decided, and may not give the true reason."
+_LIMITS = {
+    "reasoner": "- The label is the fuzzy logic of the facts, but each phrase is read in context, so a fact can "
+    f"reflect other words.\n{_NOT_ZERO_SHOT}\n{_WRITTEN_AFTER}",
+    "selector": "- An encoder decides by reading the generator's explanations, so there are no facts. If it reads the "
+    f"pair too, it may ignore them. Its scores are not calibrated.\n{_NOT_ZERO_SHOT}",
+    "generator": "- The generator decides the answer, so there are no facts. Its scores are not calibrated.\n"
+    + _WRITTEN_AFTER,
+}
 
 
 def write_card(folder: Path, run: Mapping[str, Any]) -> None:
@@ -34,9 +44,9 @@ def write_card(folder: Path, run: Mapping[str, Any]) -> None:
 
 def card_text(folder: Path, run: Mapping[str, Any]) -> str:
     config, processor = (json.loads((folder / f).read_bytes()) for f in ("config.json", "processor_config.json"))
-    is_nli = config["task"] == "nli"
+    decider = "reasoner" if config.get("reasoner") else "selector" if config.get("selector") else "generator"
     summary = "Given a premise and a hypothesis, it returns the label, the phrase-level facts that decide it,"
-    if not is_nli:
+    if decider != "reasoner":
         answers = f"one of {_text(', '.join(config['answers']))}" if config["answers"] else "one of the choices"
         summary = f"Given the {' and the '.join(processor['inputs'])}, it returns {answers},"
     bases = [f"- {part.capitalize()}: {_text(name)}" for part, name in run.get("base_models", {}).items()]
@@ -45,9 +55,9 @@ def card_text(folder: Path, run: Mapping[str, Any]) -> str:
         example=json.dumps({role: EXAMPLE[role] for role in processor["inputs"]}),
         base_models="\n".join(bases) or _UNKNOWN,
         data=_data(run.get("data", [])),
-        results=_results(run.get("results", [])),
+        results=_results(run.get("results", [])) + _audit(run.get("audit")),
         templates=_templates(config["templates"]),
-        limits=_NLI_LIMITS if is_nli else _RANKING_LIMITS,
+        limits=_LIMITS[decider],
         max_tokens=processor["max_tokens"],
     )
     return f"---\n{_metadata(run, config['task']).to_yaml()}\n---\n\n{body}"
@@ -87,6 +97,13 @@ def _results(reports: Sequence[Mapping[str, Any]]) -> str:
     ]
     method = "From raw text, with the default decoding. Validation rows also chose the checkpoint."
     return f"{method}\n\n{_table(('Data', 'Metric', 'Score', 'Settings'), rows)}" if rows else "None recorded."
+
+
+def _audit(report: Mapping[str, Any] | None) -> str:
+    if not report:
+        return ""
+    method = f"From `memt5 audit`. {_text(summary_line(report))}. {_text(' '.join(helper_notes(report)))}"
+    return f"\n\n## Audit\n\n{method}\n\n{_table(HEADER, figure_rows(report))}"
 
 
 def _templates(entries: Sequence[Mapping[str, Any]]) -> str:

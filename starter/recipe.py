@@ -1,13 +1,15 @@
 """Rebuilds the starter: `python -m memt5.starter.recipe DATA_FOLDER RUN_FOLDER`. Repeat it to resume.
 
 DATA_FOLDER holds train.jsonl.gz, train_labels_only.jsonl.gz and validation.jsonl.gz (see docs/results.md).
-If test.jsonl.gz and test_phrases.jsonl.gz are there too, the packed weights are scored on them for the card.
+If test.jsonl.gz and test_phrases.jsonl.gz are there too, the packed weights are scored and audited for the card.
 """
 
 import argparse
 import logging
 from pathlib import Path
+from typing import Any
 
+from ..auditing.report import audit
 from ..evaluation.report import evaluate
 from ..hub.provenance import RUN_FILE, read_run, write_json
 from ..training.run import finetune
@@ -19,6 +21,7 @@ CREDIT = (
     "training split, nor a random sample of it, and it includes 7,340 pairs of the official dev split. The reasoner "
     "also learnt from model-labelled phrases for 4,999 of those pairs."
 )
+AUDITED_PAIRS = 2000
 SETTINGS = {
     "base": "google-t5/t5-small",
     "encoder": "cross-encoder/nli-deberta-v3-xsmall",
@@ -32,6 +35,7 @@ SETTINGS = {
     "eval_steps": 2400,
     "save_steps": 400,
     "distill": 10_240,
+    "focus_bonus": 2.0,
     "data_credit": CREDIT,
 }
 
@@ -52,7 +56,19 @@ def main() -> None:
     pack(args.run, PACKAGE)
     files = [args.data / f"{name}.jsonl.gz" for name in ("validation", "test", "test_phrases")]
     results = [evaluate(file) for file in files if file.exists()]
-    write_json(PACKAGE / RUN_FILE, read_run(str(PACKAGE)) | {"results": results})
+    found: dict[str, Any] = {"results": results}
+    if (test := args.data / "test.jsonl.gz").exists():
+        found["audit"] = without_examples(audit(test, train=args.data / "train.jsonl.gz", max_pairs=AUDITED_PAIRS))
+    write_json(PACKAGE / RUN_FILE, read_run(str(PACKAGE)) | found)
+
+
+def without_examples(report: dict[str, Any]) -> dict[str, Any]:
+    """An audit's examples quote the data, which the package does not distribute."""
+    return {
+        name: without_examples(value) if isinstance(value, dict) else value
+        for name, value in report.items()
+        if name != "examples"
+    }
 
 
 if __name__ == "__main__":

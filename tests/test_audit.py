@@ -134,6 +134,7 @@ def test_each_template_is_read_back_and_contradicted_by_those_of_other_labels(en
 def test_wordnet_gives_antonyms_and_parts_of_speech(wordnet, tmp_path):
     found = find_wordnet(wordnet)
     assert contradictions("An old dog runs", found) == {"an young dog runs": "antonym"}
+    assert set(contradictions("Not all dogs are old", found).values()) == {"negation", "template"}
     assert list(map(found.part_of_speech, ["dogs", "ran", "sleeping", "the"])) == ["noun", "verb", "verb", None]
     with pytest.raises(FileNotFoundError, match=r"data\.noun"):
         find_wordnet(tmp_path)

@@ -81,6 +81,7 @@ def test_with_no_candidate_left_the_record_says_so(explain, monkeypatch):
 
 def test_a_greedy_text_that_copies_an_input_gives_way_to_consensus(explain, monkeypatch):
     monkeypatch.setattr("memt5.generator.writer.first_for_label", lambda *arguments: [3] * len(arguments[-1]))
+    monkeypatch.setattr("memt5.generator.writer.SAMPLES", 6)
     greedy, consensus = explain(ROWS), explain(ROWS, decoding="consensus")
     monkeypatch.setattr("memt5.generator.writer.is_copy", lambda _, texts: texts[1] == ROWS[1]["hypothesis"])
     assert greedy[1] != close(consensus[1]) and explain(ROWS) == close([greedy[0], consensus[1], greedy[2]])

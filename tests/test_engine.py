@@ -1,4 +1,5 @@
 import copy
+import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,13 +8,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny import PAIR, close, nli_rows
+from transformers import BertConfig, BertModel
 
 import memt5
 from memt5.engine import close_calls, twin
-from memt5.engine.int8 import Int8Linear
+from memt5.engine.int8 import Int8Linear, rebuilt
 from memt5.engine.workers import Workers
 from memt5.generator.decoding import decode
 from memt5.generator.drafting import continuations, decode_one
+from memt5.generator.nudge import Nudge
 
 ROWS = [
     *nli_rows()[::11],
@@ -89,10 +92,11 @@ def test_guesses_change_neither_the_text_nor_its_attention(explain, row, limit, 
     inputs = explain.processor(pair["premise"], pair["hypothesis"], return_tensors="pt")
     with explain.engine.running() as model:
         context = model.encode(**inputs)
-        plain = decode(model, context, inputs["input_ids"], limit)
+        nudge = Nudge([[inputs["input_ids"][0, 3:5].tolist()]], bonus=seed % 2 * 50)
+        plain = decode(model, context, inputs["input_ids"], limit, nudge=nudge)
         draw = random.Random(seed)
         partly_right = [token if draw.random() < 0.7 else 9 for token in [0, *plain.ids[0].tolist()]]
-        drafted = decode_one(model, context, inputs["input_ids"], limit, continuations([partly_right]))
+        drafted = decode_one(model, context, inputs["input_ids"], limit, continuations([partly_right]), nudge)
     assert drafted.ids.equal(plain.ids)
     torch.testing.assert_close(drafted.attention, plain.attention)
 
@@ -100,7 +104,7 @@ def test_guesses_change_neither_the_text_nor_its_attention(explain, row, limit, 
 @given(st.lists(st.integers(1, 50), max_size=40), st.integers(1, 9))
 def test_workers_keep_the_order_of_rows_and_the_callers_threads(lengths, max_rows):
     before = torch.get_num_threads()
-    assert Workers(2, 1).map_rows(lambda rows: rows, lengths, max_rows) == list(range(len(lengths)))
+    assert Workers(2, 1, 3).map_rows(lambda rows: rows, lengths, max_rows) == list(range(len(lengths)))
     assert torch.get_num_threads() == before
 
 
@@ -122,3 +126,23 @@ def test_contrast_adds_the_text_for_each_other_label(starter):
     record = starter(PAIR, contrast=True)
     assert len({record["explanation"], *record["alternatives"].values()}) == 3
     assert "If it were neutral" in record._repr_html_()
+
+
+def test_a_pipeline_can_be_pickled_for_datasets_map(model, torch_only):
+    explain = memt5.pipeline(model, precision="int8")
+    assert explain(PAIR) == pickle.loads(pickle.dumps(explain))(PAIR)
+
+
+def test_a_twin_adds_no_hooks_to_its_model():
+    model = BertModel(BertConfig(vocab_size=9, hidden_size=4, num_hidden_layers=2, num_attention_heads=1))
+    outputs = [it(torch.ones(1, 3, dtype=torch.long), output_hidden_states=True) for it in (rebuilt(model), model)]
+    assert [len(output.hidden_states) for output in outputs] == [3, 3]
+
+
+def test_the_exported_graphs_hold_for_the_longest_pairs(starter):
+    pair = {"premise": " ".join(row["premise"] for row in nli_rows()[::2]), "hypothesis": "A goat runs."}
+    inputs = starter.processor(*pair.values(), return_tensors="pt").to(starter.device)
+    ids, mask = inputs["epr_input_ids"], inputs["epr_attention_mask"]
+    with starter.engine.running() as model:
+        found, exact = (it.encoder(ids, mask)[0] for it in (model.reasoner.fast, starter.model.reasoner))
+    assert ids.shape[1] > 400 and (found - exact).norm() < 0.15 * exact.norm()

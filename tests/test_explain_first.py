@@ -50,9 +50,9 @@ def test_nile_returns_the_candidate_of_the_label_that_its_selector_chose(nile):
     with torch.no_grad():
         scores = nile.model.selector(nile.processor.epr, [tuple(PAIR.values())], [candidates]).softmax(-1)
     assert list(record["scores"].values()) == close(scores[0].tolist())
-    assert nile(PAIR, labels_only=True) == {
-        key: record[key] for key in ("label", "decided_by", "scores", "facts")
-    } | {"warnings": []}
+    assert nile(PAIR, labels_only=True) == {key: record[key] for key in ("label", "decided_by", "scores", "facts")} | {
+        "warnings": []
+    }
 
 
 def test_the_selector_is_trained_and_survives_a_save(nile, parts, tmp_path):

@@ -5,8 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from tiny import fuzzy_scores, nli_rows
+from tiny import close, fuzzy_scores, nli_rows
 
+import memt5
 from memt5.epr.facts import SIDES
 from memt5.starter.build import build_starter
 from memt5.starter.cache import MANIFEST, PACKAGE
@@ -35,11 +36,12 @@ def test_the_starter_spells_as_the_input_did(starter, word):
     assert word in starter({"premise": f"A girl draws a {word}.", "hypothesis": "A girl draws a horse."})["explanation"]
 
 
-def test_rows_that_end_at_different_steps_get_the_stock_loops_text(starter):
+def test_rows_that_end_at_different_steps_get_the_stock_loops_text(starter, monkeypatch):
     rows = nli_rows()[:6]
     inputs = starter.processor(*([row[side] for row in rows] for side in SIDES), return_tensors="pt")
     expected = starter.processor.batch_decode(starter.model.generate(**inputs.to(starter.device)))
-    assert [record["explanation"] for record in starter(rows)] == expected
+    monkeypatch.setattr(starter.model.config, "focus_bonus", 0.0)
+    assert [record["explanation"] for record in memt5.pipeline(starter.model, precision="float32")(rows)] == expected
     assert len({len(text.split()) for text in expected}) > 1
 
 
@@ -86,6 +88,7 @@ def test_the_python_in_the_readme_the_docs_and_the_starters_card_runs(cli, tmp_p
     assert cli("export", "starter")[0] == 0
     for page in ("README.md", "docs/usage.md", "docs/hub.md"):
         assert run_snippets(ROOT / page)["record"]["label"] == "contradiction"
+    assert run_snippets(ROOT / "docs/audit.md")["report"]["rows"] == 1
     monkeypatch.chdir("starter")
     assert run_snippets(Path("README.md"))["record"]["label"] == "contradiction"
     assert all(fact in Path("README.md").read_text(encoding="utf-8") for fact in ("Camburu", "phrase", "google-t5"))

@@ -124,3 +124,15 @@ def test_the_starters_text_depends_on_whose_facts_it_gets(starter):
     pairs = [("A man plays a guitar.", "A man plays a violin."), ("A girl eats an apple.", "A girl eats a pizza.")]
     records = starter([dict(zip(PAIR, pair, strict=True)) for pair in pairs])
     assert with_swapped_facts(starter, records) != [record["explanation"] for record in records]
+
+
+def test_the_focus_bonus_brings_in_the_words_that_the_premise_lacks_once(model):
+    model.config.focus_bonus = 1000.0
+    explain, pair = memt5.pipeline(model), {"premise": "A dog runs.", "hypothesis": "Dog zebra"}
+    facts = explain(pair)["facts"]
+    focus = next(index for index, fact in enumerate(facts) if "zebra" in (fact["hypothesis"] or {"text": ""})["text"])
+    for label, count in (("neutral", 1), ("entailment", 0)):
+        options = {"focus": focus, "fact_labels": dict.fromkeys(range(len(facts)), label)}
+        text = explain(pair, **options)["explanation"]
+        assert (text.count("zebra"), "Dog" in text) == (count, False)
+        assert explain([pair, pair], **options)[1]["explanation"] == text

@@ -11,24 +11,22 @@ from .terminal import text_table
 SECTIONS = ("inconsistency", "counterfactual", "reconstruction", "erasure", "simulatability")
 # The page shows this many offenders of each section. The JSON has them all.
 MAX_SHOWN = 200
-_HEADER = ["Test", "Result", "95% interval", "n", "Measures"]
+HEADER = ["Test", "Result", "95% interval", "n", "Measures"]
 _STYLE = """.memt5 .sides{display:grid;grid-template-columns:repeat(auto-fit,minmax(15rem,1fr));gap:1rem}
 .memt5 .sides dd{line-height:1.5}.memt5 details article{margin:.5rem 0}.memt5 td:not(:last-child){white-space:nowrap}"""
 
 
 def audit_text(report: Mapping[str, Any]) -> str:
-    rows = [row for name in SECTIONS for row in _figures(name, report[name])]
-    notes = [note for name in SECTIONS for note in _notes(report[name])]
-    return "\n".join([_summary(report), *text_table([_HEADER, *rows]), *notes])
+    return "\n".join([summary_line(report), *text_table([HEADER, *figure_rows(report)]), *helper_notes(report)])
 
 
 def audit_html(report: Mapping[str, Any]) -> str:
-    parts = [page_head("memt5 audit", _STYLE), f"<h1>Audit</h1><p>{escape(_summary(report))}</p>"]
+    parts = [page_head("memt5 audit", _STYLE), f"<h1>Audit</h1><p>{escape(summary_line(report))}</p>"]
     for name in SECTIONS:
         section = report[name]
         rows = (f"<tr>{cells('td', map(escape, row))}</tr>" for row in _figures(name, section))
         notes = "".join(f"<p><small>{escape(note)}</small></p>" for note in _notes(section))
-        parts.append(f"<section><h2>{name.capitalize()}</h2>{table(_HEADER, rows)}{notes}")
+        parts.append(f"<section><h2>{name.capitalize()}</h2>{table(HEADER, rows)}{notes}")
         if examples := section.get("examples"):
             count = f"The first {MAX_SHOWN} of " * (len(examples) > MAX_SHOWN) + f"{len(examples):,} found"
             parts += [f"<details><summary>{count}</summary>", *map(_example, examples[:MAX_SHOWN]), "</details>"]
@@ -36,9 +34,17 @@ def audit_html(report: Mapping[str, Any]) -> str:
     return "\n".join([*parts, "</main></body></html>\n"])
 
 
-def _summary(report: Mapping[str, Any]) -> str:
+def summary_line(report: Mapping[str, Any]) -> str:
     left_out = "".join(f"; left out {count:,} {reason}" for reason, count in report["left_out"].items())
     return f"{report['data']}: {report['rows']:,} pairs audited{left_out}"
+
+
+def figure_rows(report: Mapping[str, Any]) -> list[list[str]]:
+    return [row for name in SECTIONS for row in _figures(name, report[name])]
+
+
+def helper_notes(report: Mapping[str, Any]) -> list[str]:
+    return [note for name in SECTIONS for note in _notes(report[name])]
 
 
 def _figures(name: str, section: Mapping[str, Any]) -> Iterator[list[str]]:
