@@ -7,7 +7,6 @@ import transformers
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from .configuration_memt5 import TASK_NAME, MemT5Config
-from .engine.twin import FLOAT32
 from .modeling_memt5 import MemT5ForConditionalGeneration
 from .pipeline_memt5 import MemT5Pipeline
 from .processing_memt5 import HUB_OPTIONS, MemT5Processor
@@ -32,8 +31,7 @@ def load_model(model: str | os.PathLike[str] | None, **options: Any) -> MemT5For
 def pipeline(model: Any = None, **options: Any) -> MemT5Pipeline:
     """Return a pipeline for a checkpoint folder, a Hub id or a loaded model; by default, for the starter.
 
-    `dtype`, `device_map`, `revision` and `token` go to `from_pretrained`, and other options to `MemT5Pipeline`. With a
-    `dtype`, the model runs in just that, unless you give a `precision` too.
+    `dtype`, `device_map`, `revision` and `token` go to `from_pretrained`, and other options to `MemT5Pipeline`.
 
     >>> explain = pipeline()  # doctest: +SKIP
     >>> explain({"premise": "A dog runs.", "hypothesis": "A dog sleeps."})["label"]  # doctest: +SKIP
@@ -42,8 +40,7 @@ def pipeline(model: Any = None, **options: Any) -> MemT5Pipeline:
     if model is None or isinstance(model, str | os.PathLike):
         loading = {key: options.pop(key) for key in ("dtype", "device_map", *HUB_OPTIONS) if key in options}
         model = load_model(model, **loading)
-        if loading.get("dtype") not in (None, "auto"):
-            options.setdefault("precision", FLOAT32)
+        options["dtype"] = loading.get("dtype")
     return MemT5Pipeline(model, **options)
 
 

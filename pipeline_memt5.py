@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from transformers import Pipeline
 
 from .configuration_memt5 import TASK_NAME, THESIS
-from .engine.twin import Engine
+from .engine.twin import FLOAT32, Engine
 from .epr.edits import Edits
 from .epr.tokens import MAX_BATCH_TOKENS
 from .generator.decisions import by_explanations, by_facts, by_ranking
@@ -39,7 +39,8 @@ class MemT5Pipeline(Pipeline):
     A dict gives one record and a list gives a list. Any other iterable, such as a `Dataset`, gives an iterator.
 
     Args:
-        precision: `"int8"`, `"bfloat16"` or `"float32"`. By default, the fastest on the device.
+        precision: `"int8"`, `"bfloat16"` or `"float32"`. By default, the `dtype` that the model was loaded with
+            if one was named, and otherwise the fastest on the device.
 
     Options, for the constructor or a call:
         batch_size: The most rows in a batch (64).
@@ -61,7 +62,7 @@ class MemT5Pipeline(Pipeline):
     ) -> None:
         super().__init__(model.eval(), processor=processor or model.processor, task=task, **kwargs)
         model.use_fastest_attention(self.device)
-        self.engine = Engine(model, precision)
+        self.engine = Engine(model, precision or (None if kwargs.get("dtype") in (None, "auto") else FLOAT32))
         templates = sorted(model.config.templates, key=lambda template: -template["count"])
         self._wording = continuations(
             self.processor.plain_ids(part) for it in templates for part in it["text"].split("...")

@@ -20,6 +20,8 @@ from .vocabulary import sampled_weights
 
 logger = logging.getLogger(__name__)
 
+_LABEL_TOKENS = 8
+
 
 class LengthGroupedOrder(torch.utils.data.Sampler[int]):
     """Orders examples so that each update's are alike in both their (examples, 2) `lengths`: prompt and target.
@@ -29,7 +31,13 @@ class LengthGroupedOrder(torch.utils.data.Sampler[int]):
     """
 
     def __init__(self, lengths: np.ndarray, batch_size: int, seed: int) -> None:
-        self.lengths, self.batch_size, self.seed, self.epoch = lengths, batch_size, seed, 0
+        # Labels are targets too. Sorted by their lengths, each batch would have only one of them.
+        self.lengths, self.batch_size, self.seed, self.epoch = (
+            np.maximum(lengths, (0, _LABEL_TOKENS)),
+            batch_size,
+            seed,
+            0,
+        )
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
