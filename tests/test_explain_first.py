@@ -23,7 +23,10 @@ def train(quick, parts, tmp_path_factory):
         del recipe["from"]
         recipe |= {"encoder": str(parts / "encoder"), "selector_rows": 12} if "selector" in recipe else {}
         rows = nli_rows()
-        folder = memt5.finetune(rows[3:], tmp_path_factory.mktemp(name), rows[:3], **quick | recipe)
+        with pytest.MonkeyPatch.context() as patch:
+            # A random model would write until its limit.
+            patch.setattr("memt5.generator.assembly.MAX_TARGET_TOKENS", 4)
+            folder = memt5.finetune(rows[3:], tmp_path_factory.mktemp(name), rows[:3], **quick | recipe)
         return memt5.pipeline(folder)
 
     return run

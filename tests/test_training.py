@@ -204,9 +204,3 @@ def test_rows_that_were_all_seen_train_without_validation(quick, lora_run, tmp_p
     ]
     run = facts_of(memt5.finetune(seen, tmp_path, **quick | {"base": lora_run}))
     assert run["results"] == [] and run["training"]["best_step"] == 4 and len(run["data"]) == 2
-
-
-def test_grouping_by_length_does_not_sort_the_labels_into_batches_of_their_own():
-    label_lengths = torch.tensor([2, 5] * 256)
-    order = list(LengthGroupedOrder(torch.stack([torch.full((512,), 20), label_lengths], 1).numpy(), 32, seed=0))
-    assert all(len(batch.unique()) == 2 for batch in label_lengths[order].view(-1, 32))

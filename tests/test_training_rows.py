@@ -76,4 +76,10 @@ def test_an_epoch_holds_every_example_in_full_batches_of_like_length(lengths, si
     order = list(LengthGroupedOrder(lengths, size, seed))
     assert set(order) == set(range(len(lengths))) and len(order) - len(lengths) == -len(lengths) % size
     assert order == list(LengthGroupedOrder(lengths, size, seed))
-    assert (np.diff(lengths[order, 1].reshape(-1, size)) >= 0).all()
+    assert (np.diff(lengths[order, 1].clip(8).reshape(-1, size)) >= 0).all()
+
+
+def test_grouping_by_length_does_not_sort_the_labels_into_batches_of_their_own():
+    lengths = np.array([(20, 2), (20, 5)] * 256)
+    order = list(LengthGroupedOrder(lengths, 32, seed=0))
+    assert all(len(set(batch)) == 2 for batch in lengths[order, 1].reshape(-1, 32))
