@@ -1,7 +1,7 @@
 """The one inference path: rows in, records out."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, repeat
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from transformers import Pipeline
 
 from .configuration_memt5 import TASK_NAME, THESIS
 from .engine.twin import FLOAT32, Engine
+from .engine.workers import Workers
 from .epr.edits import Edits
 from .epr.tokens import MAX_BATCH_TOKENS
 from .generator.decisions import by_explanations, by_facts, by_ranking
@@ -90,10 +91,8 @@ class MemT5Pipeline(Pipeline):
             raise ValueError(f"batch_size must be at least 1; found {batch_size}")
         if options.get("decoding") == "consensus" and (clash := sorted(options.keys() & _SEARCH_OPTIONS)):
             raise ValueError(f"consensus decoding draws its own samples, and cannot take {', '.join(clash)}")
-        if options.get("labels_only") and (
-            clash := [k for k in ("contrast", "focus") if options.get(k, False) is not False]
-        ):
-            raise ValueError(f"labels_only writes no explanation, so it cannot take {' or '.join(clash)}")
+        if options.get("labels_only") and (options.get("contrast") or "focus" in options):
+            raise ValueError("labels_only writes no explanation, so it cannot take focus or contrast")
         if options.get("contrast") and not self.model.config.reads_label:
             raise ValueError("contrast needs a generator that is told the label, and this one is not")
         single = isinstance(inputs, Mapping)
@@ -134,6 +133,8 @@ class MemT5Pipeline(Pipeline):
             ]
 
         max_tokens = MAX_BATCH_TOKENS // (8 if options.get("decoding") == "consensus" else 1)
+        # `generate` does its work in torch, and draws samples from one random state, so its batches take turns.
+        workers = Workers.one() if self._searches(options.keys() & _SEARCH_OPTIONS) else self.engine.workers
         while chunk := list(islice(rows, window)):
             results: dict[int, dict[str, Any]] = {}
             ready = []
@@ -143,7 +144,7 @@ class MemT5Pipeline(Pipeline):
                 except (TypeError, ValueError) as error:
                     results[number] = failure(number, error, f". {self._usage()}")
             lengths = [len(item.inputs["input_ids"]) for _, item in ready]
-            found = self.engine.workers.map_rows(finish, lengths, batch_size, max_tokens)
+            found = workers.map_rows(finish, lengths, batch_size, max_tokens)
             for (number, _), record in zip(ready, found, strict=True):
                 results[number] = failure(number, record) if isinstance(record, ValueError) else record
             for number, (row, _) in chunk:
@@ -208,8 +209,18 @@ class MemT5Pipeline(Pipeline):
     def writer(self, model: Any, decoding: str = "greedy", max_new_tokens: int | None = None, **search: Any) -> Writer:
         saved = self.model.generation_config
         limit = max_new_tokens or saved.max_new_tokens or saved.max_length - 1
-        searches = search or not is_plain_greedy(saved)
-        return Writer(model, self.model, self.processor, self._wording, limit, decoding, search if searches else None)
+        return Writer(
+            model,
+            self.model,
+            self.processor,
+            self._wording,
+            limit,
+            decoding,
+            search if self._searches(search) else None,
+        )
+
+    def _searches(self, search: Collection[str]) -> bool:
+        return bool(search) or not is_plain_greedy(self.model.generation_config)
 
     def postprocess(self, outcome: Outcome, contrast: bool = False) -> dict[str, Any]:
         return build_record(outcome, self.model.config, self.processor, contrast)

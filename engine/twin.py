@@ -57,14 +57,17 @@ class Engine:
             yield self._twin
 
     def _stamp(self) -> list[Any]:
-        tensors = [*self._tensors, *self.model._buffers.values()]
-        stamps = [(tensor.data_ptr(), tensor.is_inference() or tensor._version) for tensor in tensors]
+        # `parameters()` would take several times as long.
+        parts, tensors = [self.model], []
+        for part in parts:
+            parts += [child for child in part._modules.values() if child is not None]
+            tensors += [*part._parameters.values(), *part._buffers.values()]
+        stamps = [(it.data_ptr(), it.is_inference() or it._version) for it in tensors if it is not None]
         saved = getattr(self.model, "generation_config", None)
         return [*stamps, list((saved and saved.suppress_tokens) or ())]
 
     @torch.no_grad()
     def _renew(self) -> None:
-        self._tensors = list(self.model.parameters())
         self.device, self.precision = self.model.device, _precision(self.model, self.asked)
         self.workers = Workers.on(self.device, torch_is_idle=_INSTALLED and self.precision == INT8)
         compiler = _compiler() if self.precision == INT8 else None

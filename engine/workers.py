@@ -36,6 +36,10 @@ class Workers(NamedTuple):
         number = min(threads, _MAX_WORKERS) if device.type == "cpu" else 1
         return cls(number, 1, 1) if torch_is_idle else cls(number, threads // number, threads)
 
+    @classmethod
+    def one(cls) -> "Workers":
+        return cls(1, torch.get_num_threads(), torch.get_num_threads())
+
     def map_rows(
         self, work: Work, lengths: Sequence[int], max_rows: int, max_tokens: int = MAX_BATCH_TOKENS
     ) -> list[Any]:

@@ -74,9 +74,22 @@ def test_close_calls_are_decided_exactly(model, torch_only, monkeypatch, precisi
 def test_the_twin_follows_a_change_of_weights(model, torch_only):
     explain = memt5.pipeline(model, precision="int8")
     before = explain(ROWS)
+    layer = model.decoder.block[0].layer[2].DenseReluDense.wo
+    saved = copy.deepcopy(layer.weight)
     with torch.no_grad():
-        model.decoder.block[0].layer[2].DenseReluDense.wo.weight.mul_(-30)
+        layer.weight.mul_(-30)
     assert texts(explain(ROWS)) == texts(memt5.pipeline(copy.copy(model), precision="int8")(ROWS)) != texts(before)
+    layer.weight = saved
+    assert explain(ROWS) == before
+
+
+def test_a_seed_repeats_sampled_texts_whatever_the_workers(model):
+    explain, runs = memt5.pipeline(model, do_sample=True, batch_size=2), []
+    for workers in (Workers(1, 1, 1), Workers(4, 1, 1)):
+        explain.engine.workers = workers
+        torch.manual_seed(0)
+        runs.append(texts(explain(ROWS)))
+    assert runs[0] == runs[1]
 
 
 def test_a_precision_that_cannot_be_had_is_refused(checkpoint):

@@ -8,7 +8,7 @@ from tiny import PAIR, choice_rows, close, every_word, nli_rows, sense_rows
 import memt5
 from memt5.data.pairs import was_seen
 from memt5.training.lora import add_lora
-from memt5.training.trainer import LengthGroupedOrder, MemT5Trainer
+from memt5.training.trainer import MemT5Trainer
 
 
 def facts_of(run):
