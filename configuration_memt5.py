@@ -51,7 +51,6 @@ class MemT5Config(T5Config):
         use_template_memory: Let the decoder read the templates of the label.
         templates: The bank's entries, each with `text`, `label` and `count`. Their vectors are with the weights.
         attention_loss_weight: The weight of the loss that teaches each memory where to look.
-        focus_bonus: What the pipeline adds to the logits of the focus's words that the premise lacks.
         num_seen_pairs: The number of hashes of training pairs that the weights carry.
     """
 
@@ -78,7 +77,6 @@ class MemT5Config(T5Config):
     template_size: int = 384
     templates: list[dict[str, Any]] = field(default_factory=list)
     attention_loss_weight: float = 0.1
-    focus_bonus: float = 0.0
     num_seen_pairs: int = 0
     # Without this, new layers would start at T5's standard deviation of 1.
     initializer_range: float = 0.02

@@ -25,7 +25,17 @@ _SEARCH_OPTIONS = {
     "min_new_tokens", "num_beams", "length_penalty", "do_sample", "temperature", "top_k", "top_p",
     "repetition_penalty", "no_repeat_ngram_size",
 }  # fmt: skip
-_OPTIONS = {"errors", "decoding", "focus", "fact_labels", "contrast", "labels_only", "max_new_tokens", *_SEARCH_OPTIONS}
+_OPTIONS = {
+    "errors",
+    "decoding",
+    "focus",
+    "focus_bonus",
+    "fact_labels",
+    "contrast",
+    "labels_only",
+    "max_new_tokens",
+    *_SEARCH_OPTIONS,
+}
 
 
 class Item(NamedTuple):
@@ -50,6 +60,7 @@ class MemT5Pipeline(Pipeline):
         labels_only: Give the label and the facts, and skip the explanation.
         contrast: Add `alternatives`, with the explanation for each other label.
         focus: The index of the fact to explain by.
+        focus_bonus: Added to the logit of the deciding word, so that the text names it more often. Try 3.
         fact_labels: Corrections such as `{2: "entailment"}`. The label and the explanation follow from them.
             For a list of rows, both this and `focus` can be lists too, with None for a row to leave alone.
         `max_new_tokens`, `num_beams`, `do_sample` and the like are as for `generate`.
@@ -89,12 +100,7 @@ class MemT5Pipeline(Pipeline):
         batch_size = next(size for size in (batch_size, self._batch_size, _BATCH_SIZE) if size is not None)
         if batch_size < 1:
             raise ValueError(f"batch_size must be at least 1; found {batch_size}")
-        if options.get("decoding") == "consensus" and (clash := sorted(options.keys() & _SEARCH_OPTIONS)):
-            raise ValueError(f"consensus decoding draws its own samples, and cannot take {', '.join(clash)}")
-        if options.get("labels_only") and (options.get("contrast") or "focus" in options):
-            raise ValueError("labels_only writes no explanation, so it cannot take focus or contrast")
-        if options.get("contrast") and not self.model.config.reads_label:
-            raise ValueError("contrast needs a generator that is told the label, and this one is not")
+        self._refuse_clashes(options)
         single = isinstance(inputs, Mapping)
         count = len(inputs) if isinstance(inputs, list | tuple) else None
         edits = self._edits(options.pop("focus", None), options.pop("fact_labels", None), count)
@@ -102,6 +108,18 @@ class MemT5Pipeline(Pipeline):
         # A list is one window, so that a bad row is refused before any work is done.
         records = self._stream(rows, count or _WINDOW * batch_size, batch_size, **options)
         return next(records) if single else records if count is None else list(records)
+
+    def _refuse_clashes(self, options: Mapping[str, Any]) -> None:
+        if options.get("decoding") == "consensus" and (clash := sorted(options.keys() & _SEARCH_OPTIONS)):
+            raise ValueError(f"consensus decoding draws its own samples, and cannot take {', '.join(clash)}")
+        if options.get("labels_only") and (options.get("contrast") or "focus" in options):
+            raise ValueError("labels_only writes no explanation, so it cannot take focus or contrast")
+        if options.get("contrast") and not self.model.config.reads_label:
+            raise ValueError("contrast needs a generator that is told the label, and this one is not")
+        if options.get("focus_bonus") and (
+            self.model.reasoner is None or self._searches(options.keys() & _SEARCH_OPTIONS)
+        ):
+            raise ValueError("focus_bonus needs a model that finds facts, and greedy or consensus decoding")
 
     def _edits(self, focus: Any, fact_labels: Any, rows: int | None) -> Iterable[Edits]:
         config = self.model.config
@@ -206,7 +224,14 @@ class MemT5Pipeline(Pipeline):
         inputs = self.processor.pad([item.inputs for item in items]).to(self.device)
         return Batch([item.texts for item in items], dict(inputs), [None] * len(items))
 
-    def writer(self, model: Any, decoding: str = "greedy", max_new_tokens: int | None = None, **search: Any) -> Writer:
+    def writer(
+        self,
+        model: Any,
+        decoding: str = "greedy",
+        max_new_tokens: int | None = None,
+        focus_bonus: float = 0,
+        **search: Any,
+    ) -> Writer:
         saved = self.model.generation_config
         limit = max_new_tokens or saved.max_new_tokens or saved.max_length - 1
         return Writer(
@@ -216,6 +241,7 @@ class MemT5Pipeline(Pipeline):
             self._wording,
             limit,
             decoding,
+            focus_bonus,
             search if self._searches(search) else None,
         )
 

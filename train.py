@@ -38,7 +38,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--dropout", type=float, metavar="P", help="default: 0 with LoRA, 0.1 without")
     add("--templates", type=int, metavar="N", help="the bank's size; 0 switches that memory off (default: 300)")
     add("--factual-memory", action=BooleanOptionalAction, help="default: on, for NLI")
-    add("--focus-bonus", type=float, metavar="X", help="favours the deciding words in decoding (default: as in --from)")
     add("--distill", type=int, metavar="N", help="then train on its own consensus texts for N rows (default: 0)")
     add("--distill-epochs", type=int, metavar="N", help="default: 2")
     add("--encoder", metavar="MODEL", help="train a new reasoner on this NLI cross-encoder (needs spaCy)")

@@ -16,6 +16,7 @@ def add_model_options(parser: ArgumentParser) -> None:
     group.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
     group.add_argument("--precision", choices=["int8", "bfloat16", "float32"], help="default: the fastest")
     group.add_argument("--decoding", choices=["greedy", "consensus"], help="default: greedy, which is far faster")
+    group.add_argument("--focus-bonus", type=float, metavar="X", help="favours the deciding word; try 3 (default: 0)")
     group.add_argument("--batch-size", type=int, metavar="N", help="the most rows in a batch (default: 64)")
 
 
@@ -30,7 +31,7 @@ def load_pipeline(args: Namespace, **options: Any) -> Any:
     from ..auto import pipeline
 
     hide_loading_bars()
-    names = ("revision", "device", "precision", "decoding", "batch_size")
+    names = ("revision", "device", "precision", "decoding", "focus_bonus", "batch_size")
     options |= {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     return pipeline(args.model, **options)
 

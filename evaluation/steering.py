@@ -8,11 +8,10 @@ from typing import Any
 import torch
 
 from ..data.words import mentioned_share
-from ..epr.facts import SIDES, UNASKED, Facts
+from ..epr.facts import SIDES, Facts
 from ..epr.logic import LABELS
 from ..generator.context import Context
 from ..generator.decoding import decode
-from ..generator.nudge import Nudge
 
 
 def unmentioned_fact(record: Mapping[str, Any]) -> int | None:
@@ -33,8 +32,10 @@ def with_swapped_facts(explain: Any, records: Sequence[Any], keep_marks: bool = 
     """
 
     def swap(model: Any, inputs: dict[str, torch.Tensor]) -> tuple[Context, torch.Tensor] | None:
-        donors = torch.arange(len(inputs["input_ids"]), device=explain.device).roll(1)
-        return (model.encode(donors, keep_marks, **inputs), donors) if len(donors) > 1 else None
+        ids = inputs["input_ids"]
+        donors = torch.arange(len(ids), device=ids.device).roll(1)
+        # The other pair's words can be written too, as they could if they were this pair's facts.
+        return (model.encode(donors, keep_marks, **inputs), torch.cat([ids, ids[donors]], 1)) if len(ids) > 1 else None
 
     return _rewritten(explain, records, swap)
 
@@ -43,14 +44,14 @@ def with_swapped_templates(explain: Any, records: Sequence[Any]) -> list[str | N
     """Explain each record's pair with the next label's templates. Pairs with one label all have the same."""
 
     def swap(model: Any, inputs: dict[str, torch.Tensor]) -> tuple[Context, torch.Tensor]:
-        context, own = model.encode(**inputs), torch.arange(len(inputs["input_ids"]), device=explain.device)
-        return context._replace(nli_class=(context.nli_class + 1) % len(LABELS)), own
+        context = model.encode(**inputs)
+        return context._replace(nli_class=(context.nli_class + 1) % len(LABELS)), inputs["input_ids"]
 
     return _rewritten(explain, records, swap)
 
 
 def _rewritten(explain: Any, records: Sequence[Any], swap: Callable[..., Any]) -> list[str | None]:
-    """For a batch of one label, `swap` gives the context to decode greedily, and the rows whose facts it has."""
+    """For a batch of one label, `swap` gives the context to decode greedily, and the rows' own tokens."""
     processor, device = explain.processor, explain.device
     pairs = [tuple(record.inputs[side] for side in SIDES) for record in records]
     examples = [processor.encode(pair) for pair in pairs]
@@ -60,20 +61,11 @@ def _rewritten(explain: Any, records: Sequence[Any], swap: Callable[..., Any]) -
         facts = Facts.from_dicts([records[row]["facts"] for row in chosen])
         labels = torch.tensor([LABELS.index(records[row]["label"]) for row in chosen])
         inputs = {**processor.pad([examples[row] for row in chosen]), "nli_class": labels}
-        inputs |= {
-            "fact_spans": facts.spans,
-            "fact_scores": facts.scores,
-            "fact_focus": torch.full_like(labels, UNASKED),
-        }
-        nudge = Nudge.of(explain.model.config, processor, [pairs[row] for row in chosen], inputs, labels)
+        inputs |= {"fact_spans": facts.spans, "fact_scores": facts.scores}
         with explain.engine.running() as model:
             if (swapped := swap(model, {name: value.to(device) for name, value in inputs.items()})) is None:
                 return [None] * len(chosen)
-            context, donors = swapped
-            # The other pair's words can be written and are favoured, as they would be if they were this pair's facts.
-            ids = inputs["input_ids"].to(device)
-            nudge = nudge and nudge._replace(words=[nudge.words[row] for row in donors])
-            written = decode(model, context, torch.cat([ids, ids[donors]], 1), explain.writer(model).limit, nudge=nudge)
+            written = decode(model, swapped[0], swapped[1], explain.writer(model).limit)
         return [processor.decode(ids, *pairs[row]) for row, ids in zip(chosen, written.ids, strict=True)]
 
     texts: dict[int, str | None] = {}

@@ -1,4 +1,4 @@
-"""Makes a text likelier to name what decides it: the focus's words in the hypothesis that the premise lacks."""
+"""Makes a text likelier to name what decides it: the one word of the focus that the premise lacks."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,41 +15,33 @@ Word = list[int]
 
 
 class Nudge(NamedTuple):
-    """Until a text has one of its row's `words`, the token that would start or continue that word gets `bonus`."""
+    """Until a text has its row's one of `words`, the token that would start or continue that word gets `bonus`."""
 
-    words: Sequence[Sequence[Word]]
+    words: Sequence[Word]
     bonus: float
 
     @classmethod
     def of(
-        cls,
-        config: Any,
-        processor: Any,
-        pairs: Sequence[Pair],
-        inputs: Mapping[str, torch.Tensor],
-        labels: torch.Tensor,
-    ) -> "Nudge | None":
-        if not config.focus_bonus:
-            return None
+        cls, bonus: float, processor: Any, pairs: Sequence[Pair], inputs: Mapping[str, Any], labels: torch.Tensor
+    ) -> "Nudge":
         facts = Facts(inputs["fact_spans"], inputs["fact_scores"])
         spans = facts.spans[range(len(pairs)), facts.focus(labels, inputs["fact_focus"]), 1].tolist()
         words = []
         for (premise, hypothesis), (start, end), label in zip(pairs, spans, labels.tolist(), strict=True):
-            # No one phrase decides entailment.
-            phrase, known = WORD.findall(hypothesis[start:end]) if label != ENTAILMENT else [], content_words(premise)
-            words.append([processor.plain_ids(word) for word in phrase if content_words(word) - known])
-        return cls(words, config.focus_bonus)
+            new = [word for word in WORD.findall(hypothesis[start:end]) if content_words(word) - content_words(premise)]
+            # No one word decides entailment.
+            words.append(processor.plain_ids(new[0]) if len(new) == 1 and label != ENTAILMENT else [])
+        return cls(words, bonus)
 
     def apply(self, logits: torch.Tensor, head: Head, rows: Sequence[int], texts: Sequence[list[int]]) -> None:
         """Each row of `logits` is for the next token of its one of `texts`, which belongs to its one of `rows`."""
-        wanted = {
+        wanted = [
             (place, token)
             for place, (row, text) in enumerate(zip(rows, texts, strict=True))
-            for word in self.words[row]
-            if (token := _next_piece(word, text)) is not None
-        }
+            if (token := _next_piece(self.words[row], text)) is not None
+        ]
         if wanted:
-            places, tokens = head.tokens.new_tensor(list(wanted)).T
+            places, tokens = head.tokens.new_tensor(wanted).T
             columns = head.columns[tokens]
             logits[places[columns >= 0], columns[columns >= 0]] += self.bonus
 

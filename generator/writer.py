@@ -47,6 +47,7 @@ class Writer(NamedTuple):
     wording: Continuations  # of the model's templates
     limit: int
     decoding: str
+    focus_bonus: float
     search: Mapping[str, Any] | None
 
     def ranked(self, batch: Batch, scores: torch.Tensor, places: int) -> list[dict[int, Explanation]]:
@@ -87,7 +88,9 @@ class Writer(NamedTuple):
 
     def _decode(self, batch: Batch, context: Context, texts: int) -> Written:
         own_ids = torch.cat([batch.inputs[name] for name in ("input_ids", "candidate_ids") if name in batch.inputs], 1)
-        nudge = Nudge.of(self.model.config, self.processor, batch.texts, batch.inputs, context.nli_class)
+        nudge = None
+        if self.focus_bonus:
+            nudge = Nudge.of(self.focus_bonus, self.processor, batch.texts, batch.inputs, context.nli_class)
         if len(own_ids) * texts == 1:
             return decode_one(self.model, context, own_ids, self.limit, self.wording, nudge)
         return decode(self.model, context, own_ids, self.limit, texts, nudge)

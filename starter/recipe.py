@@ -35,7 +35,6 @@ SETTINGS = {
     "eval_steps": 2400,
     "save_steps": 400,
     "distill": 10_240,
-    "focus_bonus": 2.0,
     "data_credit": CREDIT,
 }
 

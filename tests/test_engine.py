@@ -105,7 +105,7 @@ def test_guesses_change_neither_the_text_nor_its_attention(explain, row, limit, 
     inputs = explain.processor(pair["premise"], pair["hypothesis"], return_tensors="pt")
     with explain.engine.running() as model:
         context = model.encode(**inputs)
-        nudge = Nudge([[inputs["input_ids"][0, 3:5].tolist()]], bonus=seed % 2 * 50)
+        nudge = Nudge([inputs["input_ids"][0, 3:5].tolist()], bonus=seed % 2 * 50)
         plain = decode(model, context, inputs["input_ids"], limit, nudge=nudge)
         draw = random.Random(seed)
         partly_right = [token if draw.random() < 0.7 else 9 for token in [0, *plain.ids[0].tolist()]]

@@ -36,11 +36,10 @@ def test_the_starter_spells_as_the_input_did(starter, word):
     assert word in starter({"premise": f"A girl draws a {word}.", "hypothesis": "A girl draws a horse."})["explanation"]
 
 
-def test_rows_that_end_at_different_steps_get_the_stock_loops_text(starter, monkeypatch):
+def test_rows_that_end_at_different_steps_get_the_stock_loops_text(starter):
     rows = nli_rows()[:6]
     inputs = starter.processor(*([row[side] for row in rows] for side in SIDES), return_tensors="pt")
     expected = starter.processor.batch_decode(starter.model.generate(**inputs.to(starter.device)))
-    monkeypatch.setattr(starter.model.config, "focus_bonus", 0.0)
     assert [record["explanation"] for record in memt5.pipeline(starter.model, precision="float32")(rows)] == expected
     assert len({len(text.split()) for text in expected}) > 1
 

@@ -126,9 +126,8 @@ def test_the_starters_text_depends_on_whose_facts_it_gets(starter):
     assert with_swapped_facts(starter, records) != [record["explanation"] for record in records]
 
 
-def test_the_focus_bonus_brings_in_the_words_that_the_premise_lacks_once(model):
-    model.config.focus_bonus = 1000.0
-    explain, pair = memt5.pipeline(model), {"premise": "A dog runs.", "hypothesis": "Dog zebra"}
+def test_the_focus_bonus_brings_in_the_word_that_the_premise_lacks_once(model):
+    explain, pair = memt5.pipeline(model, focus_bonus=1000), {"premise": "A dog runs.", "hypothesis": "Dog zebra"}
     facts = explain(pair)["facts"]
     focus = next(index for index, fact in enumerate(facts) if "zebra" in (fact["hypothesis"] or {"text": ""})["text"])
     for label, count in (("neutral", 1), ("entailment", 0)):

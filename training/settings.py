@@ -28,13 +28,12 @@ class Settings:
     dropout: float | None = None
     templates: int = 300
     factual_memory: bool = True
-    # These six are `MemT5Config`'s. None keeps the starting model's.
+    # These five are `MemT5Config`'s. None keeps the starting model's.
     label_in_prompt: bool | None = None
     memory_form: str | None = None
     memory_placement: str | None = None
     memory_order: str | None = None
     memory_layer_norm: bool | None = None
-    focus_bonus: float | None = None
     patience: int = 3
     distill: int = 0
     distill_epochs: int = 2

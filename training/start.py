@@ -35,7 +35,7 @@ _MARKERS = {
     MULTIPLE_CHOICE: {"answer": "answer:", "choice": "choice:"},
 }
 _DECIDERS = ("reasoner.", "selector.")
-_VARIANT = ("label_in_prompt", "memory_form", "memory_placement", "memory_order", "memory_layer_norm", "focus_bonus")
+_VARIANT = ("label_in_prompt", "memory_form", "memory_placement", "memory_order", "memory_layer_norm")
 
 
 def remembered_config(settings: Settings) -> MemT5Config | None:
@@ -102,9 +102,7 @@ class Start:
         variant = {name: getattr(old, name) for name in _VARIANT if hasattr(old, name)} | given
         if variant.get("memory_form") != THESIS and given.keys() & {"memory_placement", "memory_layer_norm"}:
             raise ValueError("--memory-placement and --no-memory-layer-norm need --memory-form thesis")
-        # Only the default factual memory has a focus.
-        has_focus = self.settings.factual_memory and variant.get("memory_form") != THESIS
-        return variant | {"focus_bonus": float(variant.get("focus_bonus", 0)) if has_focus else 0.0}
+        return variant
 
     def _inherit(self, source: str, part: str) -> None:
         run = read_run(source)
