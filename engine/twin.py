@@ -105,7 +105,10 @@ def _model_twin(model: Any, precision: str, compiler: Compiler | None) -> Any:
     # The thesis's memories enter between the decoder's layers, where int8 would let the batch change the text.
     if compiler is not None and model.fusion is None:
         twin.encoder, twin.decoder = FastEncoder(model.encoder, compiler), FastDecoder(model.decoder, compiler)
-        shortlist.product = FastLinear(shortlist.product, compiler)
+        # Flan-T5's own output layer loses ten times as much to int8 as T5's tied one.
+        shortlist.product = FastLinear(
+            shortlist.product, partial(compiler, exact=not model.config.scale_decoder_outputs)
+        )
         memories = FastMemories(memories, model.config.d_model, compiler)
     # The model builds these for each use, as its weights may be training.
     twin.shortlist, twin.memories = lambda: shortlist, lambda: memories
