@@ -15,7 +15,7 @@ from torch import nn
 
 from ..epr.deberta import project_positions_once
 from ..epr.encoders import CrossEncoder
-from ..epr.reasoner import Reasoner
+from ..epr.reasoner import CROSS, Reasoner
 from .close_calls import CheckedReasoner, CheckedSelector, checked_ranking
 from .int8 import in_int8, rebuilt
 from .passes import OnFirstUse, Pass, Run
@@ -131,7 +131,8 @@ def _reasoner_twin(reasoner: Reasoner, precision: str, compiler: Compiler | None
         return reasoner
     fast: Any = rebuilt(reasoner)
     exact: Any = rebuilt(reasoner)
-    if compiler is not None and isinstance(reasoner.encoder, CrossEncoder):
+    # As remote code, a model's classes can be other copies than those imported here.
+    if compiler is not None and reasoner.settings["phrase_vectors"] == CROSS:
         fast.encoder, exact.encoder = _encoders(fast.encoder, compiler)
         # The classifier stays exact, as its scores go on into the generator.
         for head, name in ((fast.tagger, "project"), (fast.tagger, "context"), (fast.aligner, "project")):

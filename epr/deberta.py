@@ -48,7 +48,7 @@ class WindowedAttention(DisentangledSelfAttention):
 def project_positions_once(encoder: Any) -> None:
     """For an encoder whose weights will not change."""
     for module in encoder.modules():
-        if isinstance(module, WindowedAttention):
+        if type(module).__name__ == WindowedAttention.__name__:  # Remote code can have several copies of a class.
             module._buffers = {"tables": module.project(encoder.base_model.encoder.get_rel_embedding()).contiguous()}
 
 

@@ -74,14 +74,14 @@ def main() -> None:
         sizes = json.loads(run(HERE / "workloads.py", args.file, args.rows, folder).output)
         limit = sizes["peak"] / sizes["operations"]
         print(f"{sizes['tokens']:.1f} tokens written and {sizes['operations'] / 1e9:.2f} G operations a pair")
-        print(
-            f"int8 peak {sizes['peak'] / 1e9:,.0f} G a second, so at most {limit:.0f} pairs. Rates are rows a second."
-        )
+        if limit:
+            print(f"int8 peak {sizes['peak'] / 1e9:,.0f} G a second, so at most {limit:.0f} pairs")
+        print("Rates are rows a second.")
         for system in [system for system in SYSTEMS if system in args.only]:
             done = run(HERE / "inference.py", system, folder)
             rates = json.loads(done.output.splitlines()[-1])
             show(system, rates, peers)
-            share = f", {rates['bulk'] / limit:.0%} of the limit" * (system == "pipeline")
+            share = f", {rates['bulk'] / limit:.0%} of the limit" if limit and system == "pipeline" else ""
             print(f"{system}: {done.megabytes:,.0f} MB at most{share}")
             peers |= {system: rates} if system in ("stock", "fastest") else {}
         if "cli" in args.only:

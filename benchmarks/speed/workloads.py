@@ -66,7 +66,9 @@ def _operations(explain: Any, row: dict[str, Any], record: Any) -> float:
 
 
 def int8_peak() -> float:
-    """Operations a second in the best of several large int8 products."""
+    """Operations a second in the best of several large int8 products. 0 where torch has no fast kernel for them."""
+    if not torch.cpu.get_capabilities().get("avx512_vnni"):
+        return 0
     square, seconds = torch.ones(2048, 2048, dtype=torch.int8), []
     for _ in range(10):
         started = time.perf_counter()
