@@ -16,7 +16,7 @@ from .epr.facts import UNASKED, Facts
 from .epr.reasoner import Reasoner
 from .generator.answers import ASK, append_candidates, split_candidates
 from .generator.context import Context
-from .generator.decoding import CACHE_NAMES
+from .generator.decoding import CACHE
 from .generator.head import Head, Shortlist
 from .generator.losses import IGNORED, guidance_loss, row_losses, token_loss
 from .generator.memory import FactualMemory, Memories, TemplateMemory, TemplateStore
@@ -297,7 +297,7 @@ class MemT5ForConditionalGeneration(T5ForConditionalGeneration, GenerationMixin)
             decoder_hidden_states=output.hidden_states,
             decoder_attentions=output.attentions,
             cross_attentions=output.cross_attentions,
-            **{name: value for name, value in output.items() if name in CACHE_NAMES},
+            **{CACHE: output.get(CACHE)},
         )
 
     @torch.no_grad()

@@ -33,9 +33,9 @@ def _phrases(subject: Subject, cases: Sequence[Case]) -> Section:
         for case, own in zip(cases, deciding, strict=True)
     ]
 
-    def trial(edit: Any, facts: Sequence[Fact]) -> list[tuple[Case, Case]]:
+    def trial(edit: Any, facts: Sequence[Fact], labels_only: bool = True) -> list[tuple[Case, Case]]:
         pairs = [edit(case.pair, fact) for case, fact in zip(cases, facts, strict=True)]
-        answers = subject.cases(pairs, "Erasure", labels_only=facts is others or edit is keep_only)
+        answers = subject.cases(pairs, "Erasure", labels_only)
         return [(case, answers[pair]) for case, pair in zip(cases, pairs, strict=True) if pair in answers]
 
     def holds(trials: list[tuple[Case, Case]], when: str) -> Section:
@@ -43,7 +43,7 @@ def _phrases(subject: Subject, cases: Sequence[Case]) -> Section:
         held = rate((case.label == new.label for case, new in trials), needs)
         return {"measures": f"neutral and contradictory pairs that keep their label {when}", **held}
 
-    removed = trial(remove, deciding)
+    removed = trial(remove, deciding, labels_only=False)
     return {
         **holds(removed, "without the deciding phrases"),
         "remove_random": holds(trial(remove, others), "without those of another fact"),

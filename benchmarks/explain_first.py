@@ -25,7 +25,7 @@ from memt5.epr.facts import SIDES
 from memt5.epr.logic import LABELS
 from memt5.evaluation.probes import probe_labels, selected_labels
 from memt5.hub.provenance import RUN_FILE, write_json
-from memt5.training.selection import train_selector
+from memt5.training.selection import selector_examples, train_selector
 from memt5.training.settings import Settings, trainer_arguments
 from memt5.training.start import new_selector
 
@@ -76,10 +76,7 @@ class Comparison:
         form = "single" if recipe["selector"] == "single" else "independent"
         model, candidates = self.generator(form, recipe["base"], recipe["templates"])
         settings, folder = Settings(**recipe), self.folder / f"{name}-selector"
-        examples = [
-            {"pair": [row[side] for side in SIDES], "label": LABELS.index(row["label"]), "candidates": texts}
-            for row, texts in zip(self.selecting, candidates[""], strict=True)
-        ]
+        examples = selector_examples(self.selecting, candidates[""])
         set_seed(0)
         model.selector, tokenizer = new_selector(settings)
         train_selector(model.selector, tokenizer, examples, settings, trainer_arguments(folder, settings, {}), folder)

@@ -74,8 +74,9 @@ class FastDecoder(nn.Module):
         states, *own = self.run(self.embed_tokens(input_ids), mask, *own, *prompt)
         if cache is None:
             cache = as_cache([*own, *prompt])
-        for layer, keys, values in zip(cache.self_attention_cache.layers, own[::2], own[1::2], strict=True):
-            layer.keys, layer.values = keys, values
+        else:
+            for layer, keys, values in zip(cache.self_attention_cache.layers, own[::2], own[1::2], strict=True):
+                layer.keys, layer.values = keys, values
         return {0: states, CACHE: cache}
 
 

@@ -11,8 +11,8 @@ from .context import Context
 from .nudge import Nudge
 
 # The cache's argument has a different name in different releases of transformers.
-CACHE_NAMES = ("cache", "past_key_values")
-CACHE = next(field.name for field in fields(BaseModelOutputWithPastAndCrossAttentions) if field.name in CACHE_NAMES)
+_NAMES = ("cache", "past_key_values")
+CACHE = next(field.name for field in fields(BaseModelOutputWithPastAndCrossAttentions) if field.name in _NAMES)
 TOP_K, TEMPERATURE = 8, 0.8
 _OBEYED = {
     "max_length", "max_new_tokens", "use_cache", "suppress_tokens", "begin_suppress_tokens", "output_attentions",

@@ -23,16 +23,20 @@ from .settings import Settings
 Example = dict[str, Any]
 
 
+def selector_examples(rows: Sequence[Mapping[str, Any]], candidates: Sequence[list[str]]) -> list[Example]:
+    """Each row's `pair`, its `label`'s index and the generator's `candidates`."""
+    return [
+        {"pair": [row[side] for side in SIDES], "label": LABELS.index(row["label"]), "candidates": texts}
+        for row, texts in zip(rows, candidates, strict=True)
+    ]
+
+
 def candidate_examples(file: Path, rows: Dataset, count: int, explain: MemT5Pipeline) -> list[Example]:
-    """`count` of the rows, each with its `pair`, its `label`'s index and the generator's `candidates`."""
+    """The examples for `count` of the rows, kept in `file`."""
     with PartialState().main_process_first():
         if not file.exists():
             chosen = list(rows.select(balanced(rows, count, list(LABELS)), keep_in_memory=True))
-            examples = [
-                {"pair": [row[side] for side in SIDES], "label": LABELS.index(row["label"]), "candidates": texts}
-                for row, texts in zip(chosen, explain.candidates(chosen), strict=True)
-            ]
-            write_json(file, examples)
+            write_json(file, selector_examples(chosen, explain.candidates(chosen)))
     return list(json.loads(file.read_bytes()))
 
 
